@@ -1,0 +1,124 @@
+"""Moving between Arrow and NumPy without copies, and sorting tables.
+
+`pyarrow.array` and `to_numpy` import pandas, which takes as long as a small import; these do not.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Ints = npt.NDArray[np.int64]
+Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
+Column = pa.Array | pa.ChunkedArray
+
+
+def contiguous(column: Column) -> pa.Array:
+    """The column as one array, copied only if it is in several chunks."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """An Arrow array over a one-dimensional array of numbers or booleans."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+
+
+def to_numpy(column: Column) -> np.ndarray:
+    """A read-only view of a column of numbers or booleans. Null floats become NaN."""
+    array = contiguous(column)
+    kind = array.type
+    if pa.types.is_boolean(kind) and not array.null_count:
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    if array.null_count or not len(array) or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return array.to_numpy(zero_copy_only=False)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    dtype = np.dtype(f"{letter}{kind.byte_width}")
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """The given rows, whose numbers must be in range."""
+    return pc.take(table, from_numpy(rows), boundscheck=False)
+
+
+def is_ascending(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def run_starts(values: np.ndarray) -> Ints:
+    """Where each stretch of equal values begins."""
+    first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return np.flatnonzero(first)
+
+
+def sum_by_key(keys: Ints, weights: Ints | None = None) -> tuple[Ints, Ints]:
+    """The distinct values of sorted `keys`, and the count or total weight of each."""
+    starts = run_starts(keys)
+    if weights is None or not len(keys):
+        return keys[starts], np.diff(starts, append=len(keys))
+    return keys[starts], np.add.reduceat(weights, starts)
+
+
+def sort_order(table: pa.Table, by: Sequence[str]) -> np.ndarray | None:
+    """Row numbers that sort a table stably, ascending, nulls last; None if it is sorted already."""
+    if len(table) < 2:
+        return None
+    first = table[by[0]]
+    if not pa.types.is_integer(first.type) or first.null_count:
+        return _arrow_order(table, by)
+    keys = to_numpy(first)
+    if is_ascending(keys):
+        ties = np.flatnonzero(keys[1:] == keys[:-1]) if len(by) > 1 else np.empty(0, np.int64)
+        if not len(ties):
+            return None
+        order = np.arange(len(keys))
+    else:
+        order, ties = _packed_order(keys)
+    if len(ties):
+        tied = np.zeros(len(keys), bool)
+        tied[ties] = tied[ties + 1] = True
+        rows = order[tied]
+        order[tied] = rows[_arrow_order(take(table.select(list(by)), rows), by)]
+    return order
+
+
+def sort_table(table: pa.Table, by: Sequence[str]) -> pa.Table:
+    """The table sorted as `sort_order` says."""
+    order = sort_order(table, by)
+    return table if order is None else take(table, order)
+
+
+def _packed_order(keys: np.ndarray) -> tuple[Ints, Ints]:
+    """Sort by the keys' leading bits with the row number packed below them.
+
+    NumPy's vectorised sort of plain integers is several times as fast as any argsort. Returns the
+    order, and each place whose leading bits equal the next one's, where the order is yet undecided.
+    """
+    row_bits = (len(keys) - 1).bit_length()
+    least = int(keys.min())
+    dropped = max((int(keys.max()) - least).bit_length() + row_bits - 64, 0)
+    packed = keys.astype(np.uint64)
+    packed -= np.uint64(least % 2**64)
+    packed >>= np.uint64(dropped)
+    packed <<= np.uint64(row_bits)
+    order = np.arange(len(keys), dtype=np.uint64)
+    packed |= order
+    packed.sort()
+    np.bitwise_and(packed, np.uint64(2**row_bits - 1), out=order)
+    packed >>= np.uint64(row_bits)
+    return order.view(np.int64), np.flatnonzero(packed[1:] == packed[:-1])
+
+
+def _arrow_order(table: pa.Table, by: Sequence[str]) -> Ints:
+    columns = [table[name] for name in by]
+    plain = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
+    names = [f"key{number}" for number in range(len(plain))]  # Arrow reads a dot in a sort key as a path
+    keys = pa.RecordBatch.from_arrays([contiguous(column) for column in plain], names=names)
+    return to_numpy(pc.sort_indices(keys, [(name, "ascending") for name in names])).view(np.int64)

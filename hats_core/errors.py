@@ -1,0 +1,78 @@
+"""The errors and the warning that this project raises. Each message names the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HatsError(Exception):
+    """The base of every error that this project raises on purpose."""
+
+
+class ArgumentError(HatsError, ValueError):
+    """The call is at fault. The command line exits with status 2."""
+
+
+class ColumnError(ArgumentError, KeyError):
+    """A call names a column that does not exist."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes
+
+
+class DataError(HatsError, ValueError):
+    """An input file is at fault."""
+
+
+class CatalogError(HatsError, ValueError):
+    """A stored catalog is damaged, unfinished or of the wrong kind."""
+
+
+class CatalogExistsError(CatalogError, FileExistsError):
+    """A finished catalog is in the way of a new one."""
+
+
+class StorageError(HatsError, OSError):
+    """A disk, store or server failed or refused."""
+
+
+class NotFoundError(StorageError, FileNotFoundError):
+    """A file or a catalog is absent."""
+
+
+class AccessError(StorageError, PermissionError):
+    """A disk, store or server denied access."""
+
+
+class BusyError(StorageError):
+    """Another job is writing to the same output."""
+
+
+class LimitError(HatsError, MemoryError):
+    """The work is known not to fit in memory."""
+
+
+class HatsWarning(UserWarning):
+    """The result is right, but may not be what was expected."""
+
+
+def nearest_name(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that `name` is most likely a misspelling of, if there is one."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return by_lower[close[0]] if close else None
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Names joined for a message, cut short after `most`."""
+    words = [str(name) for name in names]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def require_columns(names: Iterable[str], available: Iterable[str], where: str) -> None:
+    """Raise `ColumnError`, offering the nearest name, unless each of `names` is available in `where`."""
+    known = dict.fromkeys(available)
+    for name in names:
+        if name not in known:
+            nearest = nearest_name(str(name), known)
+            hint = f"Did you mean {nearest!r}?" if nearest else f"Its columns are {listed(known)}."
+            raise ColumnError(f"There is no column {name!r} in {where}. {hint}")

@@ -1,0 +1,1 @@
+"""Geometry on the sphere: plain functions on arrays, with no I/O."""

@@ -1,0 +1,150 @@
+"""Tiles, and sets of tiles as sorted ranges of keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hats_core.arrays import Ints, Mask
+from hats_core.errors import ArgumentError
+from hats_core.sky.healpix import KEY_END, KEY_ORDER, cell_count, key_shift
+
+
+class Pixel(NamedTuple):
+    """A NESTED HEALPix cell."""
+
+    order: int
+    pixel: int
+
+    @classmethod
+    def of(cls, value: Any) -> Pixel:
+        """From an `(order, pixel)` pair, or from anything with those two attributes."""
+        try:
+            order, pixel = (value.order, value.pixel) if hasattr(value, "order") else value
+            if order == int(order) and pixel == int(pixel) and _is_cell(int(order), int(pixel)):
+                return cls(int(order), int(pixel))
+        except (TypeError, ValueError):
+            pass
+        raise ArgumentError(
+            f"{value!r} is no HEALPix pixel. Give (order, pixel), with order in 0..29 "
+            "and pixel below 12 * 4**order."
+        )
+
+    @property
+    def start(self) -> int:
+        """The least `_healpix_29` in this cell."""
+        return self.pixel << key_shift(self.order)
+
+    @property
+    def end(self) -> int:
+        """One more than the greatest `_healpix_29` in this cell."""
+        return (self.pixel + 1) << key_shift(self.order)
+
+    def __str__(self) -> str:
+        return f"Norder={self.order} Npix={self.pixel}"
+
+
+def _is_cell(order: int, pixel: int) -> bool:
+    return 0 <= order <= KEY_ORDER and 0 <= pixel < cell_count(order)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """Cells of any orders, in sky order. Look-ups assume that none overlap; `overlaps` tells."""
+
+    orders: Ints
+    pixels: Ints
+
+    @classmethod
+    def from_arrays(cls, orders: Ints, pixels: Ints) -> Tiles:
+        by_start = np.lexsort((orders, pixels << 2 * (KEY_ORDER - orders)))
+        return cls(orders[by_start], pixels[by_start])
+
+    @classmethod
+    def of(cls, pixels: Iterable[tuple[int, int]]) -> Tiles:
+        pairs = np.array(list(pixels), np.int64).reshape(-1, 2)
+        return cls.from_arrays(pairs[:, 0], pairs[:, 1])
+
+    @cached_property
+    def starts(self) -> Ints:
+        return self.pixels << 2 * (KEY_ORDER - self.orders)
+
+    @cached_property
+    def ends(self) -> Ints:
+        return (self.pixels + 1) << 2 * (KEY_ORDER - self.orders)
+
+    @property
+    def ranges(self) -> Ints:
+        """Each tile's keys as a half-open range, with shape (n, 2)."""
+        return np.stack([self.starts, self.ends], axis=1)
+
+    @property
+    def sky_fraction(self) -> float:
+        return float((self.ends - self.starts).sum() / KEY_END)
+
+    def __len__(self) -> int:
+        return len(self.orders)
+
+    def __iter__(self) -> Iterator[Pixel]:
+        return map(Pixel, self.orders.tolist(), self.pixels.tolist())
+
+    def __getitem__(self, number: int) -> Pixel:
+        return Pixel(int(self.orders[number]), int(self.pixels[number]))
+
+    def __contains__(self, pixel: Pixel) -> bool:
+        number = int(np.searchsorted(self.starts, pixel.start))
+        return number < len(self) and self[number] == pixel
+
+    def select(self, which: Mask | Ints | slice) -> Tiles:
+        return Tiles(self.orders[which], self.pixels[which])
+
+    def overlaps(self) -> list[tuple[Pixel, Pixel]]:
+        """Tiles that overlap the next one, each with that one."""
+        return [(self[i], self[i + 1]) for i in np.flatnonzero(self.starts[1:] < self.ends[:-1]).tolist()]
+
+    def locate(self, keys: Ints) -> Ints:
+        """The number of the tile that holds each key; -1 where none does."""
+        if not len(self):
+            return np.full(len(keys), -1)
+        numbers = np.searchsorted(self.starts, keys, side="right") - 1
+        return np.where(keys < self.ends[numbers], numbers, -1)
+
+    def touching(self, ranges: Ints) -> Mask:
+        """Which tiles share a key with sorted, disjoint, half-open `ranges` of shape (n, 2)."""
+        return ranges_touch(self.starts, self.ends, ranges)
+
+    def with_empty_sky(self) -> Tiles:
+        """These tiles and the coarsest cells that cover the rest of the sky."""
+        found = [(self.orders, self.pixels)]
+        cells, order = np.arange(12), 0
+        while len(cells):
+            starts, ends = cells << key_shift(order), (cells + 1) << key_shift(order)
+            touched = ranges_touch(starts, ends, self.ranges)
+            found.append((np.full((~touched).sum(), order), cells[~touched]))
+            cells = children(cells[touched][self.orders[np.searchsorted(self.starts, starts[touched])] > order])
+            order += 1
+        return Tiles.from_arrays(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def children(cells: Ints) -> Ints:
+    """The four cells of the next order in each cell, in order."""
+    return (cells[:, None] << 2 | np.arange(4)).ravel()
+
+
+def ranges_touch(starts: Ints, ends: Ints, ranges: Ints) -> Mask:
+    """Whether each half-open range `starts[i]..ends[i]` shares a key with sorted, disjoint `ranges`."""
+    return np.searchsorted(ranges[:, 1], starts, side="right") < np.searchsorted(ranges[:, 0], ends)
+
+
+def merge_ranges(ranges: Ints) -> Ints:
+    """The union of half-open ranges with shape (n, 2), sorted and disjoint."""
+    if not len(ranges):
+        return np.empty((0, 2), np.int64)
+    ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
+    reach = np.maximum.accumulate(ranges[:, 1])
+    gap = ranges[1:, 0] > reach[:-1]
+    return np.stack([ranges[np.append(True, gap), 0], reach[np.append(gap, True)]], axis=1)

@@ -1,0 +1,45 @@
+"""Settings for every test: contact loopback only, and keep property tests seeded and quick."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Ray probes cloud metadata addresses unless this file is in the home folder. Child processes inherit it all.
+_home = tempfile.TemporaryDirectory(prefix="hats-test-home-")
+Path(_home.name, "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.setdefault("MPLCONFIGDIR", str(Path(__file__).parents[1] / "build" / "matplotlib"))
+os.environ.update(
+    HOME=_home.name,
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    MPLBACKEND="Agg",
+)
+for name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "all_proxy"):
+    os.environ.pop(name, None)
+    os.environ.pop(name.upper(), None)
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_astropy_downloads():
+    from astropy.utils import iers
+
+    iers.conf.auto_download = False
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public samples and input cases beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "samples").is_dir():
+        pytest.skip("../shared, which holds the public samples, is absent")
+    return folder
