@@ -1,0 +1,70 @@
+"""Read, write and query HATS sky catalogs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hats_core._version import __version__
+from hats_core.errors import (
+    AccessError,
+    ArgumentError,
+    BusyError,
+    CatalogError,
+    CatalogExistsError,
+    ColumnError,
+    DataError,
+    HatsError,
+    HatsWarning,
+    LimitError,
+    NotFoundError,
+    StorageError,
+)
+
+if TYPE_CHECKING:
+    from hats_core.format.properties import Properties
+    from hats_core.query import Catalog, from_astropy, from_dataframe, open_catalog
+    from hats_core.sky.pixels import Pixel
+    from hats_core.verification import verify
+
+__all__ = [
+    "AccessError",
+    "ArgumentError",
+    "BusyError",
+    "Catalog",
+    "CatalogError",
+    "CatalogExistsError",
+    "ColumnError",
+    "DataError",
+    "HatsError",
+    "HatsWarning",
+    "LimitError",
+    "NotFoundError",
+    "Pixel",
+    "Properties",
+    "StorageError",
+    "__version__",
+    "from_astropy",
+    "from_dataframe",
+    "open_catalog",
+    "verify",
+]
+
+# Loaded on first use, so that `hats --help` and a Ray worker import no more than they need.
+_HOMES = {
+    "Catalog": "query",
+    "Pixel": "sky.pixels",
+    "Properties": "format.properties",
+    "from_astropy": "query",
+    "from_dataframe": "query",
+    "open_catalog": "query",
+    "verify": "verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 Ints = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool_]
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def contiguous(column: Column) -> pa.Array:
@@ -122,3 +123,29 @@ def _arrow_order(table: pa.Table, by: Sequence[str]) -> Ints:
     names = [f"key{number}" for number in range(len(plain))]  # Arrow reads a dot in a sort key as a path
     keys = pa.RecordBatch.from_arrays([contiguous(column) for column in plain], names=names)
     return to_numpy(pc.sort_indices(keys, [(name, "ascending") for name in names])).view(np.int64)
+
+
+def row_bytes(table: pa.Table) -> Floats | float:
+    """The size in memory of each row, or of every row if they are all alike."""
+    return sum((_value_bytes(contiguous(column)) for column in table.columns), 0.0)
+
+
+def _value_bytes(array: pa.Array) -> Floats | float:
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    kind, types = array.type, pa.types
+    validity = 1 / 8 if array.null_count else 0.0
+    if types.is_struct(kind):
+        return sum((_value_bytes(array.field(i)) for i in range(kind.num_fields)), validity)
+    if isinstance(array, pa.ListArray | pa.LargeListArray) and len(array):
+        offsets = to_numpy(array.offsets)
+        inner = _value_bytes(array.values[offsets[0] : offsets[-1]])
+        ends = offsets * inner if np.isscalar(inner) else np.append(0, np.cumsum(inner))[offsets - offsets[0]]
+        return np.diff(ends) + (offsets.itemsize + validity)
+    if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()) and len(array):
+        dtype = np.dtype("i4" if kind in (pa.string(), pa.binary()) else "i8")
+        offsets = np.frombuffer(array.buffers()[1], dtype, len(array) + 1, array.offset * dtype.itemsize)
+        return np.diff(offsets) + (dtype.itemsize + validity)
+    if types.is_primitive(kind) and not types.is_null(kind):
+        return kind.bit_width / 8 + validity
+    return array.nbytes / max(len(array), 1)

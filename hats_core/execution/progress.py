@@ -69,4 +69,6 @@ class _Lines:
             return
         if seconds >= self._delay:
             self._last_line = now
-            print(f"{event.stage}: {event.done}/{event.total} in {seconds:.1f} s", file=sys.stderr, flush=True)
+            print(
+                f"{event.stage}: {event.done}/{event.total} in {seconds:.1f} s", file=sys.stderr, flush=True
+            )

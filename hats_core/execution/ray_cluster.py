@@ -76,7 +76,9 @@ def _join(address: str | None) -> None:
     try:
         ray.init(address=address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
-        raise ArgumentError(f"No Ray cluster answers at {address} ({error}). Use --ray local for one here.") from None
+        raise ArgumentError(
+            f"No Ray cluster answers at {address} ({error}). Use --ray local for one here."
+        ) from None
 
 
 @contextmanager
@@ -154,9 +156,9 @@ class RayExecutor:
         self.chunk_bytes = chunk_bytes(max(share - PROCESS_BYTES, LEAST_TASK_BYTES))
         self._most = resources.workers or (at_once * len(nodes) if at_once < cores else None)
         self.workers = self._most or int(sum(node["CPU"] for node in nodes))
-        self._remote = ray.remote(num_cpus=1, memory=share, max_retries=RETRIES, scheduling_strategy="SPREAD")(
-            _call
-        )
+        self._remote = ray.remote(
+            num_cpus=1, memory=share, max_retries=RETRIES, scheduling_strategy="SPREAD"
+        )(_call)
 
     @staticmethod
     def _nodes() -> list[dict[str, Any]]:

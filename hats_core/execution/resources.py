@@ -71,7 +71,8 @@ class Resources:
             raise ArgumentError(f"workers must be a whole number of at least 1, not {self.workers!r}.")
         if self.memory_limit is not None and parse_size(self.memory_limit) < LEAST_MEMORY:
             raise ArgumentError(
-                f"A memory limit of {self.memory_limit} is too small. Give at least {format_size(LEAST_MEMORY)}."
+                f"A memory limit of {self.memory_limit} is too small. "
+                f"Give at least {format_size(LEAST_MEMORY)}."
             )
 
     def memory(self, available: int | None = None) -> int:

@@ -48,7 +48,8 @@ class Histogram:
         return np.stack([self.cells, self.cells + 1], axis=1) << key_shift(self.order)
 
     def touching(self, ranges: Ints) -> Mask:
-        return ranges_touch(*self.ranges.T, ranges)
+        starts, ends = self.ranges.T
+        return ranges_touch(starts, ends, ranges)
 
 
 # Given sorted, disjoint key ranges and an order, counts the rows in those ranges at that order.
@@ -77,7 +78,9 @@ class Tiling:
         """The order of the sky map."""
         if self.fixed_order is not None:
             return self.fixed_order
-        return max(USUAL_HIGHEST_ORDER, self.lowest_order) if self.highest_order is None else self.highest_order
+        return (
+            max(USUAL_HIGHEST_ORDER, self.lowest_order) if self.highest_order is None else self.highest_order
+        )
 
     def over(self, counts: Histogram) -> Mask:
         return (counts.nbytes if self.by_bytes else counts.rows) > self.threshold
@@ -138,7 +141,9 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
     existing = Tiles.of(tiling.existing)
     even_order = _even_order(counts, tiling)
     shrink_until = tiling.map_order if len(existing) else even_order if tiling.drop_empty_siblings else -1
-    deepest = max(DEEPEST_ORDER, tiling.lowest_order) if tiling.highest_order is None else tiling.highest_order
+    deepest = (
+        max(DEEPEST_ORDER, tiling.lowest_order) if tiling.highest_order is None else tiling.highest_order
+    )
     level = counts.within(_WHOLE_SKY, tiling.lowest_order)
     if level.touching(existing.select(existing.orders < tiling.lowest_order).ranges).any():
         raise ArgumentError(

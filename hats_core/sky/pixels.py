@@ -125,7 +125,9 @@ class Tiles:
             starts, ends = cells << key_shift(order), (cells + 1) << key_shift(order)
             touched = ranges_touch(starts, ends, self.ranges)
             found.append((np.full((~touched).sum(), order), cells[~touched]))
-            cells = children(cells[touched][self.orders[np.searchsorted(self.starts, starts[touched])] > order])
+            cells = children(
+                cells[touched][self.orders[np.searchsorted(self.starts, starts[touched])] > order]
+            )
             order += 1
         return Tiles.from_arrays(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -226,7 +226,9 @@ class RemoteBackend:
 
     def _need_writing(self) -> None:
         if self.is_web:
-            raise ArgumentError(f"{self.name} is on an HTTP server, which cannot be written. Use a disk or S3.")
+            raise ArgumentError(
+                f"{self.name} is on an HTTP server, which cannot be written. Use a disk or S3."
+            )
 
     def _make_parent(self, path: str) -> None:
         if not self.fs.async_impl:  # object stores have no folders, and would try to make the bucket

@@ -112,7 +112,8 @@ class Location:
         if "::" in reference or protocol not in allowed:
             raise CatalogError(
                 f"{self} refers to {reference}, which it may not: only relative paths and "
-                f"{', '.join(_NETWORK)} URLs are followed from there. Open that path yourself if you trust it."
+                f"{', '.join(_NETWORK)} URLs are followed from there. "
+                "Open that path yourself if you trust it."
             )
         same_store = not self.is_local and urlsplit(reference)[:2] == urlsplit(self.url)[:2]
         return Location.of(reference, self.options if same_store else None)
@@ -194,11 +195,9 @@ def _is_routed(options: StorageOptions) -> bool:
 
 
 def route_options(options: StorageOptions | None, paths: Iterable[PathLike | None]) -> StorageOptions:
-    """Tie options that name no protocol to the first remote one among `paths`, so no other store sees them."""
+    """Tie options that name no protocol to the first remote one among `paths`, so no other sees them."""
     if not options or _is_routed(options):
         return options or {}
     protocols: Iterator[str] = (Location.of(path).protocol for path in paths if path)
     remote = sorted((name for name in protocols if name != "file"), key=lambda name: name in _WEB)
     return {remote[0]: options} if remote and remote[0] in _NETWORK else options
-
-

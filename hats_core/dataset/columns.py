@@ -1,0 +1,72 @@
+"""Column names, among which `nest.field` is one field of a nested column."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from hats_core.arrays import contiguous
+from hats_core.errors import require_columns
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
+
+
+def nested_fields(kind: pa.DataType) -> list[pa.Field]:
+    """The fields of a struct or of a list of structs; none for any other type."""
+    inner = kind.value_type if _is_list(kind) else kind
+    return list(inner) if pa.types.is_struct(inner) else []
+
+
+def column_paths(schema: pa.Schema) -> list[str]:
+    """Every name that selects something: the columns, then each `nest.field`."""
+    return [
+        *schema.names,
+        *(f"{nest.name}.{field.name}" for nest in schema for field in nested_fields(nest.type)),
+    ]
+
+
+def _by_column(schema: pa.Schema, paths: Sequence[str]) -> dict[str, list[str] | None]:
+    """For each column named, the fields wanted of it, or None for all of it."""
+    names = set(schema.names)
+    wanted: dict[str, list[str] | None] = {}
+    for path in dict.fromkeys(paths):
+        if path in names:
+            wanted[path] = None
+            continue
+        require_columns([path], column_paths(schema), "the catalog")
+        nest = max((name for name in names if path.startswith(f"{name}.")), key=len)
+        if (fields := wanted.setdefault(nest, [])) is not None:
+            fields.append(path[len(nest) + 1 :])
+    return wanted
+
+
+def parquet_paths(schema: pa.Schema, paths: Sequence[str]) -> list[str]:
+    """What to ask of a Parquet file for these names. A list of structs is read whole."""
+    return [
+        path
+        for name, fields in _by_column(schema, paths).items()
+        for path in (
+            [name] if not fields or _is_list(schema.field(name).type) else [f"{name}.{f}" for f in fields]
+        )
+    ]
+
+
+def select(table: pa.Table, paths: Sequence[str]) -> pa.Table:
+    """These columns in this order, with nested columns cut down to the fields named."""
+    wanted = _by_column(table.schema, paths)
+    table = table.select(list(wanted))
+    for number, fields in enumerate(wanted.values()):
+        if fields and fields != [field.name for field in nested_fields(table.field(number).type)]:
+            column = _with_fields(contiguous(table.column(number)), fields)
+            table = table.set_column(number, table.field(number).with_type(column.type), column)
+    return table
+
+
+def _with_fields(array: pa.Array, names: list[str]) -> pa.Array:
+    mask = array.is_null() if array.null_count else None
+    if _is_list(array.type):
+        whole = pa.concat_arrays([array])  # Arrow takes no mask together with the offsets of a slice
+        return type(array).from_arrays(whole.offsets, _with_fields(whole.values, names), mask=mask)
+    fields = [array.type.field(name) for name in names]
+    return pa.StructArray.from_arrays([array.field(name) for name in names], fields=fields, mask=mask)

@@ -1,0 +1,1 @@
+"""The files of a catalog, one kind to a module."""

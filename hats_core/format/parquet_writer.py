@@ -1,0 +1,163 @@
+"""Write a Parquet file from a stream of tables, with encodings chosen from its first rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from hats_core.arrays import contiguous, run_starts, to_numpy
+from hats_core.errors import ArgumentError
+from hats_core.sky.healpix import KEY_COLUMN, key_shift
+from hats_core.storage import Location
+
+LEAST_GROUP_ROWS = 1 << 16
+MOST_GROUP_ROWS = 1 << 20
+# Each column of each row group costs `_metadata` about 160 bytes on disk and 900 in memory.
+CHUNK_BUDGET = 400_000
+_SAMPLE_ROWS = 2048
+_ENCODING_KEYS = {"use_dictionary", "use_byte_stream_split", "column_encoding"}
+
+
+@dataclass(frozen=True)
+class ParquetOptions:
+    """How rows are laid out in a file."""
+
+    sorted_by: tuple[str, ...] = ()
+    group_rows: int = LEAST_GROUP_ROWS
+    group_bytes: int | None = 64 << 20  #: a row group ends early rather than hold more than this in memory
+    group_order: int | None = None  #: a row group also ends with each cell of this order
+    overrides: Mapping[str, Any] = field(default_factory=dict)  #: arguments of `ParquetWriter`
+
+
+def group_rows_for(total_rows: int, schema: pa.Schema) -> int:
+    """Row groups small enough for cheap cones, but no more of them than `_metadata` has room for."""
+    wanted = total_rows * len(_leaf_columns(schema.empty_table())) // CHUNK_BUDGET
+    return min(max(wanted, LEAST_GROUP_ROWS), MOST_GROUP_ROWS)
+
+
+def check_options(schema: pa.Schema, options: ParquetOptions) -> None:
+    """Raise now, and not after the long work, if Parquet cannot be written this way."""
+    try:
+        empty = schema.empty_table()
+        with pq.ParquetWriter(pa.MockOutputStream(), schema, **_arguments(empty, options)) as writer:
+            writer.write_table(empty)
+    except (TypeError, ValueError, OSError, pa.ArrowException) as error:
+        raise ArgumentError(
+            f"These columns cannot be written as Parquet with write_table_kwargs={dict(options.overrides)}: "
+            f"{str(error).rstrip('.')}."
+        ) from None
+
+
+def write_parquet(
+    location: Location, schema: pa.Schema, tables: Iterable[pa.Table], options: ParquetOptions | None = None
+) -> int:
+    """Write the tables, which have this schema, as one file. Returns its number of rows."""
+    options = options or ParquetOptions()
+    groups = _row_groups(tables, options)
+    first = next(groups, None)
+    arguments = _arguments(schema.empty_table() if first is None else first, options)
+    groups, rows = chain([] if first is None else [first], groups), 0
+    del first
+    with location.writer() as sink, pq.ParquetWriter(sink, schema, **arguments) as writer:
+        for group in groups:
+            writer.write_table(group, row_group_size=len(group))
+            rows += len(group)
+    return rows
+
+
+def _row_groups(tables: Iterable[pa.Table], options: ParquetOptions) -> Iterator[pa.Table]:
+    held: pa.Table | None = None
+    for table in tables:
+        held = table if held is None else pa.concat_tables([held, table])
+        if not len(held):
+            continue
+        most = options.group_rows
+        if options.group_bytes:
+            most = max(min(most, len(held) * options.group_bytes // max(held.nbytes, 1)), 1)
+        cells = [0]
+        if options.group_order is not None:
+            cells = run_starts(to_numpy(held[KEY_COLUMN]) >> key_shift(options.group_order)).tolist()
+        cuts = [cut for start, end in pairwise([*cells, len(held)]) for cut in range(start, end, most)]
+        for start, end in pairwise(cuts):
+            yield held.slice(start, end - start)
+        held = held.slice(cuts[-1])
+    if held is not None and len(held):
+        yield held
+
+
+def _leaf_columns(table: pa.Table) -> dict[str, pa.Array]:
+    """The values of each Parquet column, by its path."""
+
+    def walk(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+        if isinstance(array, pa.ExtensionArray):
+            yield from walk(path, array.storage)
+        elif isinstance(array, pa.MapArray):
+            yield from walk(f"{path}.key_value.key", array.keys)
+            yield from walk(f"{path}.key_value.value", array.items)
+        elif isinstance(array, pa.StructArray):
+            for child, values in zip(array.type, array.flatten(), strict=True):
+                yield from walk(f"{path}.{child.name}", values)
+        elif pa.types.is_nested(array.type) and hasattr(array, "flatten"):
+            yield from walk(f"{path}.list.element", array.flatten())
+        else:
+            yield path, array
+
+    heads = (contiguous(column.slice(0, _SAMPLE_ROWS)) for column in table.columns)
+    return {
+        path: values for pair in zip(table.column_names, heads, strict=True) for path, values in walk(*pair)
+    }
+
+
+def _encoding(values: pa.Array) -> str | None:
+    """`dictionary` where few values repeat, else the best plain encoding for zstd to work on."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return "dictionary"
+    if kind in (pa.float32(), pa.float64()):
+        return "BYTE_STREAM_SPLIT"
+    is_whole = pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
+    if not (is_whole or kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())):
+        return None
+    sample = values.slice(0, _SAMPLE_ROWS)
+    if 2 * len(pc.unique(sample)) <= len(sample):
+        return "dictionary"
+    if (
+        not pa.types.is_integer(kind)
+        or len(whole := to_numpy(sample.drop_null() if sample.null_count else sample)) < 2
+    ):
+        return None
+    # Deltas suit sorted or narrow values. Otherwise zstd does better on the plain bytes.
+    return "DELTA_BINARY_PACKED" if np.ptp(whole.astype(np.float64)) < 2.0 ** (kind.bit_width - 2) else None
+
+
+def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
+    columns = _leaf_columns(sample)
+    arguments: dict[str, Any] = {
+        "write_page_checksum": True,
+        "write_page_index": True,
+        "write_batch_size": 8192,
+    }
+    if "compression" not in options.overrides:
+        arguments |= {"compression": "zstd", "compression_level": 1}
+    if not _ENCODING_KEYS & set(options.overrides):
+        chosen = {path: _encoding(values) for path, values in columns.items()}
+        if KEY_COLUMN in chosen:
+            chosen[KEY_COLUMN] = "DELTA_BINARY_PACKED"
+        arguments["use_dictionary"] = [path for path, name in chosen.items() if name == "dictionary"]
+        arguments["column_encoding"] = {
+            p: name for p, name in chosen.items() if name not in (None, "dictionary")
+        }
+    elif "use_dictionary" not in options.overrides:
+        arguments["use_dictionary"] = False
+    if options.sorted_by:
+        arguments["sorting_columns"] = [
+            pq.SortingColumn(list(columns).index(name)) for name in options.sorted_by
+        ]
+    return arguments | dict(options.overrides)
