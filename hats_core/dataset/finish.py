@@ -59,6 +59,7 @@ class Overview:
     tiles: Tiles
     skymap: SkyMap | None
     ranges: dict[str, tuple[Any, Any]]  #: the least and greatest value of each column and `nest.field`
+    collection: Properties | None = None  #: if the page is for the collection at `location`, its properties
 
 
 @dataclass(frozen=True)
