@@ -76,3 +76,8 @@ def require_columns(names: Iterable[str], available: Iterable[str], where: str) 
             nearest = nearest_name(str(name), known)
             hint = f"Did you mean {nearest!r}?" if nearest else f"Its columns are {listed(known)}."
             raise ColumnError(f"There is no column {name!r} in {where}. {hint}")
+
+
+def printable(text: str) -> str:
+    """Text from a file with its control characters spelt out, so that none can act on a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -2,7 +2,15 @@
 
 from contextlib import suppress
 
-from hats_core.errors import AccessError, CatalogError, HatsError, NotFoundError, StorageError, listed
+from hats_core.errors import (
+    AccessError,
+    CatalogError,
+    HatsError,
+    NotFoundError,
+    StorageError,
+    listed,
+    printable,
+)
 from hats_core.format import layout
 from hats_core.format.properties import COLLECTION, EXTENSION, TABLE_KINDS, Properties
 from hats_core.storage import Location
@@ -36,7 +44,7 @@ def _read(file: Location) -> Properties:
         raise CatalogError(f"{file} has neither dataproduct_type nor hats_primary_table_url. Restore it.")
     if properties.product_type not in (*TABLE_KINDS, EXTENSION, None):
         raise CatalogError(
-            f"{file} has dataproduct_type={properties.kind}, not one of {listed(TABLE_KINDS)}."
+            f"{file} has dataproduct_type={printable(properties.kind)}, not one of {listed(TABLE_KINDS)}."
         )
     return properties
 
