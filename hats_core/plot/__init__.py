@@ -1,0 +1,1 @@
+"""Pictures and summary pages of catalogs."""
