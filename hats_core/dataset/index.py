@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hats_core.arrays import Column, from_numpy, from_texts
 from hats_core.dataset.table import StoredTable
 from hats_core.errors import AccessError, CatalogError, NotFoundError
 from hats_core.format import layout
@@ -27,12 +29,10 @@ class IndexPart(NamedTuple):
     greatest: Any
 
 
-def parts_table(parts: Sequence[IndexPart], value_type: pa.DataType) -> pa.Table:
+def parts_table(paths: Sequence[str], rows: Sequence[int], least: Column, greatest: Column) -> pa.Table:
     """The contents of `index_parts.parquet`."""
-    types = (pa.string(), pa.int64(), value_type, value_type)
-    return pa.Table.from_pylist(
-        [part._asdict() for part in parts], pa.schema(zip(IndexPart._fields, types, strict=True))
-    )
+    columns = [from_texts(paths), from_numpy(np.array(rows, np.int64)), least, greatest]
+    return pa.Table.from_arrays(columns, list(IndexPart._fields))
 
 
 def index_parts(index: StoredTable) -> list[IndexPart]:

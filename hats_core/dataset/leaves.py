@@ -12,6 +12,7 @@ from hats_core.arrays import Floats, Ints, to_numpy
 from hats_core.dataset.columns import parquet_paths, select
 from hats_core.errors import CatalogError, NotFoundError, listed
 from hats_core.format.parquet import ParquetSource
+from hats_core.format.properties import Properties
 from hats_core.sky import healpix
 from hats_core.storage import Location
 
@@ -23,6 +24,15 @@ class LeafReader:
     schema: pa.Schema
     position_columns: tuple[str, str] | None
     cell_column: tuple[str, int] | None  #: the spatial index and its order
+
+    @classmethod
+    def of(cls, schema: pa.Schema, properties: Properties) -> LeafReader:
+        names = schema.names
+        cells = (healpix.KEY_COLUMN, healpix.KEY_ORDER) if healpix.KEY_COLUMN in names else None
+        if not cells and properties.healpix_column in names and properties.healpix_order is not None:
+            cells = (properties.healpix_column, properties.healpix_order)
+        positions = (properties.ra_column, properties.dec_column)
+        return cls(schema.remove_metadata(), positions if set(positions) <= set(names) else None, cells)
 
     @staticmethod
     def open(file: Location) -> ParquetSource:

@@ -19,7 +19,6 @@ from hats_core.format.parquet import ParquetSource, read_footer
 from hats_core.format.partition_info import tiles_from_csv
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapFile
-from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
 from hats_core.storage import Location
 
@@ -76,14 +75,7 @@ class StoredTable:
     @cached_property
     def reader(self) -> LeafReader:
         """What a task needs to read this table's leaves; unlike the table, it is small to send."""
-        properties, names = self.properties, self.schema.names
-        cells = (KEY_COLUMN, KEY_ORDER) if KEY_COLUMN in names else None
-        if not cells and properties.healpix_column in names and properties.healpix_order is not None:
-            cells = (properties.healpix_column, properties.healpix_order)
-        positions = (properties.ra_column, properties.dec_column)
-        return LeafReader(
-            self.schema.remove_metadata(), positions if set(positions) <= set(names) else None, cells
-        )
+        return LeafReader.of(self.schema, self.properties)
 
     def leaf_files(self, pixel: Pixel) -> list[Location]:
         """The file or files of a tile."""

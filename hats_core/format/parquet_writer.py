@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hats_core.arrays import contiguous, run_starts, to_numpy
+from hats_core.arrays import contiguous, empty_table, run_starts, to_numpy
 from hats_core.errors import ArgumentError
 from hats_core.sky.healpix import KEY_COLUMN, key_shift
 from hats_core.storage import Location
@@ -38,14 +38,14 @@ class ParquetOptions:
 
 def group_rows_for(total_rows: int, schema: pa.Schema) -> int:
     """Row groups small enough for cheap cones, but no more of them than `_metadata` has room for."""
-    wanted = total_rows * len(_leaf_columns(schema.empty_table())) // CHUNK_BUDGET
+    wanted = total_rows * len(_leaf_columns(empty_table(schema))) // CHUNK_BUDGET
     return min(max(wanted, LEAST_GROUP_ROWS), MOST_GROUP_ROWS)
 
 
 def check_options(schema: pa.Schema, options: ParquetOptions) -> None:
     """Raise now, and not after the long work, if Parquet cannot be written this way."""
     try:
-        empty = schema.empty_table()
+        empty = empty_table(schema)
         with pq.ParquetWriter(pa.MockOutputStream(), schema, **_arguments(empty, options)) as writer:
             writer.write_table(empty)
     except (TypeError, ValueError, OSError, pa.ArrowException) as error:
@@ -62,7 +62,7 @@ def write_parquet(
     options = options or ParquetOptions()
     groups = _row_groups(tables, options)
     first = next(groups, None)
-    arguments = _arguments(schema.empty_table() if first is None else first, options)
+    arguments = _arguments(empty_table(schema) if first is None else first, options)
     groups, rows = chain([] if first is None else [first], groups), 0
     del first
     with location.writer() as sink, pq.ParquetWriter(sink, schema, **arguments) as writer:

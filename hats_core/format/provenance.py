@@ -34,7 +34,7 @@ _CONSTRUCTED = (
     *("total_rows", "order", "sky_fraction", "size_kb", "builder", "creation_date", "release_date"),
     *("version", "skymap_order", "skymap_alt_orders", "healpix_column", "healpix_order", "suffix"),
     *("product_type", "ra_column", "dec_column", "sort_columns", "margin_arcsec", "index_column"),
-    *("margins", "indexes"),
+    *("margins", "indexes", "max_rows", "max_bytes"),
 )
 _MJD_RANGE = (-100_000, 200_000)  # the years 1585 to 2406; a Julian date is far outside
 
@@ -62,6 +62,17 @@ def checked_properties(given: Mapping[str, Any] | None) -> Properties:
     except ValueError as error:
         raise ArgumentError(str(error).replace(" in the file", "")) from None
     return properties
+
+
+def sound_properties(stored: Mapping[str, str]) -> dict[str, str]:
+    """Those of another catalog's keys that pass the checks; a warning names each of the rest."""
+    sound = {}
+    for key, value in stored.items():
+        try:
+            sound[key] = _checked(key, value)
+        except ArgumentError as error:
+            warnings.warn(f"A property is not carried over: {error}", HatsWarning, stacklevel=3)
+    return sound
 
 
 def check_named_columns(properties: Properties, columns: Iterable[str]) -> None:

@@ -6,11 +6,12 @@ import numpy as np
 
 from hats_core.arrays import Floats, Ints, Mask
 from hats_core.sky import healpix
-from hats_core.sky.pixels import Pixel, Tiles, children
+from hats_core.sky.pixels import Pixel, Tiles, children, merge_ranges
 
 MARGIN_SLACK = 0.2
 _EVEN_BITS = 0x5555555555555555
 _BLOCK_ROWS = 8192
+_RING_ORDERS = 2  # the ring of cells around a tile is a quarter of its width
 
 
 def near_edge(keys: Ints, home: Pixel, radius_arcsec: float) -> Mask:
@@ -25,6 +26,24 @@ def near_edge(keys: Ints, home: Pixel, radius_arcsec: float) -> Mask:
         place = keys & axis
         edge |= (place == 0) | (place == axis)
     return edge
+
+
+def tiles_around(homes: Tiles, tiles: Tiles, radius_arcsec: float) -> Ints:
+    """The numbers of all `tiles` that overlap `homes` or lie within the radius of them, and of a few more."""
+    widest = healpix.order_wider_than(radius_arcsec * healpix.ARCSEC)
+    if widest < 0:
+        return np.arange(len(tiles))
+    ranges = [np.empty((0, 2), np.int64)]
+    for order in set(homes.orders.tolist()):
+        cells, level = homes.pixels[homes.orders == order], min(order + _RING_ORDERS, widest)
+        cells = cells >> 2 * max(order - level, 0)
+        for _ in range(order, level):
+            cells = children(cells)
+        cells = np.append(cells, healpix.neighbours(cells, level))
+        ranges.append(np.add.outer(cells[cells >= 0], [0, 1]) << healpix.key_shift(level))
+    starts, ends = merge_ranges(np.concatenate(ranges)).T
+    spans = np.stack([np.searchsorted(tiles.ends, starts, side="right"), np.searchsorted(tiles.starts, ends)], 1)
+    return np.concatenate([np.empty(0, np.int64), *(np.arange(*span) for span in merge_ranges(spans))])
 
 
 def rows_near_tiles(

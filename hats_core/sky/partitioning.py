@@ -67,6 +67,8 @@ class Tiling:
     constant_order: int | None = None
     drop_empty_siblings: bool = True
     existing: tuple[Pixel, ...] = ()
+    #: Whether rows are added to a catalog: then `existing` tiles split when they are full, and none shrinks.
+    growing: bool = False
 
     @property
     def fixed_order(self) -> int | None:
@@ -139,8 +141,10 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
     if tiling.fixed_order is not None:
         return Partition.of([counts.within(_WHOLE_SKY, tiling.fixed_order)])
     existing = Tiles.of(tiling.existing)
-    even_order = _even_order(counts, tiling)
-    shrink_until = tiling.map_order if len(existing) else even_order if tiling.drop_empty_siblings else -1
+    shrink_until = -1
+    if not tiling.growing:
+        even_order = _even_order(counts, tiling)
+        shrink_until = tiling.map_order if len(existing) else even_order if tiling.drop_empty_siblings else -1
     deepest = (
         max(DEEPEST_ORDER, tiling.lowest_order) if tiling.highest_order is None else tiling.highest_order
     )
@@ -156,7 +160,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
         split |= level.touching(existing.select(existing.orders > level.order).ranges)
         is_existing = np.isin(level.cells, existing.pixels[existing.orders == level.order])
         may_shrink = ~split & ~is_existing & (level.order < shrink_until)
-        split &= ~is_existing
+        split &= ~is_existing | tiling.growing
         if not (split | may_shrink).any():
             chosen.append(level)
             break
