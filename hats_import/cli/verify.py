@@ -1,0 +1,27 @@
+"""`hats verify`: check a catalog, and list every problem."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from hats_import.cli.options import compute_options
+
+
+@click.command("verify")
+@click.argument("catalog")
+@click.option("--quick", is_flag=True, help="Read metadata only, and no rows.")
+@click.option("--primary", metavar="CATALOG", help="The catalog of a margin or an index that stands alone.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@compute_options
+def verify_command(catalog: str, as_json: bool, quiet: bool, tmp_dir: str | None, **options: Any) -> int:
+    """Check a catalog's files, rows, sky maps, margins and indexes.
+
+    Exits with status 1 if there are problems. Nothing is written, so --tmp-dir stays empty.
+    """
+    from hats_core.verification import verify
+
+    report = verify(catalog, progress_bar=not quiet, **options)
+    click.echo(json.dumps({"ok": report.ok, **asdict(report)}, indent=2) if as_json else str(report))
+    return 0 if report.ok else 1

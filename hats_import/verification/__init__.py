@@ -1,0 +1,5 @@
+"""Verification, under the module paths that existing scripts import."""
+
+from hats_import.arguments.verification import VerificationArguments
+
+__all__ = ["VerificationArguments"]
