@@ -1,17 +1,132 @@
-"""Which columns of a table hold its positions."""
+"""Which columns of a table hold its positions, and in what frame."""
+
+import re
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from hats_core.errors import DataError, listed, require_columns
+from hats_core.errors import ArgumentError, DataError, listed, require_columns
+
+Pair = tuple[str, str]
+
+_BRACKETS = re.compile(r"[\s_]*[(\[]([^()\[\]]*)[)\]]\s*$")
+_LONGITUDE = re.compile(r"right_?ascension|alpha|ra")
+_LATITUDES = ("dec", "de", "decl", "declination", "delta")
+# What may stand around `ra` and `dec` in the name of a table's main position.
+_USUAL = re.compile(
+    r"(coord|obj|object|target|s)?(ra|rightascension|alpha)(win)?(mean)?(j?2000|icrs)?(deg|rad)?"
+)
+# What marks a pair as something else than a position in today's frames.
+_OTHER = re.compile(
+    r"err|sig|std|unc|ivar|cov|corr|off|diff|pm|1950|1900|^(e|d|s|mu|delta)_?$|^_?(e|[dhms])$"
+)
+_UCDS = {
+    "equatorial": ("pos.eq.ra", "pos.eq.dec"),
+    "galactic": ("pos.galactic.lon", "pos.galactic.lat"),
+    "ecliptic": ("pos.ecliptic.lon", "pos.ecliptic.lat"),
+}
+_OLD_UCDS = {"pos_eq_ra_main": "pos.eq.ra;meta.main", "pos_eq_dec_main": "pos.eq.dec;meta.main"}
+_FRAME_NAMES = {
+    "galactic": [("glon", "glat"), ("gallon", "gallat"), ("gall", "galb"), ("l", "b")],
+    "ecliptic": [("elon", "elat"), ("ecllon", "ecllat")],
+}
 
 
-def find_position_columns(
-    schema: pa.Schema, ra: str | None = None, dec: str | None = None
-) -> tuple[str, str]:
-    """The names of the right ascension and declination columns: those given, else the usual ones."""
+def find_position_columns(schema: pa.Schema, ra: str | None = None, dec: str | None = None) -> Pair:
+    """The names of the longitude and latitude columns: those given, else found by UCD or by name.
+
+    Raises `DataError`, listing the candidates, unless one pair stands out.
+    """
     require_columns([name for name in (ra, dec) if name], schema.names, "the input")
-    by_lower = {name.lower(): name for name in schema.names}
-    ra, dec = ra or by_lower.get("ra"), dec or by_lower.get("dec")
-    if not ra or not dec:
-        raise DataError(f"No position columns among {listed(schema.names)}. Name them with --ra and --dec.")
-    return ra, dec
+    if ra and ra == dec:
+        raise ArgumentError(f"{ra!r} is named as both coordinates. Name two columns with --ra and --dec.")
+    if ra and dec:
+        return ra, dec
+    pairs = position_candidates(schema)
+    if ra or dec:
+        partners = [
+            pair for tier in _by_likelihood(schema) for pair in tier if ra == pair[0] or dec == pair[1]
+        ]
+        pairs = partners[:1] or [(ra or lon, dec or lat) for lon, lat in pairs]
+    if len(pairs) == 1:
+        return pairs[0]
+    if pairs:
+        raise DataError(
+            f"Several pairs of columns could be the position: {listed(f'{a} and {b}' for a, b in pairs)}. "
+            "Choose one with --ra and --dec (ra_column and dec_column)."
+        )
+    raise DataError(
+        f"No position columns were recognised among {listed(schema.names, 30)}. "
+        "Name them with --ra and --dec (ra_column and dec_column)."
+    )
+
+
+def position_candidates(schema: pa.Schema) -> list[Pair]:
+    """The pairs of columns that are most likely the position, and equally so."""
+    return next((pairs for pairs in _by_likelihood(schema) if pairs), [])
+
+
+def position_frame(schema: pa.Schema, ra: str, dec: str) -> str | None:
+    """`galactic` or `ecliptic`, if the UCDs or names of these columns say so."""
+    for frame, names in _FRAME_NAMES.items():
+        if _ucd(schema.field(ra))[0] == _UCDS[frame][0] or (_squeezed(ra), _squeezed(dec)) in names:
+            return frame
+    return None
+
+
+def unit_in_name(name: str) -> str | None:
+    """What a name such as `RA (deg)` has in brackets."""
+    return match[1].strip() if (match := _BRACKETS.search(name)) else None
+
+
+def named_pairs(names: Iterable[str]) -> list[Pair]:
+    """Names that differ only in that one has `ra` where the other has `dec`, however those are spelt."""
+    by_plain: dict[str, list[str]] = {}
+    for name in names:
+        by_plain.setdefault(_plain(name), []).append(name)
+    pairs = []
+    for plain, longitudes in by_plain.items():
+        for match in _LONGITUDE.finditer(plain):
+            before, after = plain[: match.start()], plain[match.end() :]
+            if not _OTHER.search(f"{before}{after}") or before == "s_":
+                latitudes = [name for word in _LATITUDES for name in by_plain.get(before + word + after, [])]
+                pairs += [(lon, lat) for lon in longitudes for lat in latitudes]
+    return pairs
+
+
+def _by_likelihood(schema: pa.Schema) -> Iterator[list[Pair]]:
+    fields = [field for field in schema if not pa.types.is_nested(field.type)]
+    named = named_pairs(field.name for field in fields)
+    tagged = _tagged_pairs(fields, "equatorial")
+    yield _tagged_pairs([field for field in fields if "meta.main" in _ucd(field)], "equatorial")
+    yield tagged if len(tagged) == 1 else []
+    yield [pair for pair in named if _plain(pair[0]) == "ra"]
+    yield [pair for pair in named if _USUAL.fullmatch(_squeezed(pair[0]))]
+    yield [pair for pair in tagged if pair in named] or tagged
+    yield named
+    by_name = {_squeezed(field.name): field.name for field in fields if field.name not in ("L", "B")}
+    for frame, names in _FRAME_NAMES.items():
+        yield _tagged_pairs(fields, frame)
+        yield [(by_name[lon], by_name[lat]) for lon, lat in names if lon in by_name and lat in by_name]
+
+
+def _tagged_pairs(fields: list[pa.Field], frame: str) -> list[Pair]:
+    lons, lats = ([field.name for field in fields if _ucd(field)[0] == word] for word in _UCDS[frame])
+    return (
+        list(zip(lons, lats, strict=True))
+        if len(lons) == len(lats)
+        else [(lon, lat) for lon in lons for lat in lats]
+    )
+
+
+def _ucd(field: pa.Field) -> list[str]:
+    text = (field.metadata or {}).get(b"ucd", b"").decode(errors="replace").lower().replace(" ", "")
+    return _OLD_UCDS.get(text, text).split(";")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", _BRACKETS.sub("", name).strip().lower().replace(".", ""))
+
+
+def _squeezed(name: str) -> str:
+    return _plain(name).replace("_", "")

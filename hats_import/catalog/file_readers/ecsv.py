@@ -1,0 +1,5 @@
+"""The ECSV reader, where existing scripts import it."""
+
+from hats_import.readers import AstropyEcsvReader
+
+__all__ = ["AstropyEcsvReader"]

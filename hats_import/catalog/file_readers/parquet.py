@@ -1,0 +1,5 @@
+"""The Parquet readers, where existing scripts import them."""
+
+from hats_import.readers import IndexedParquetReader, ParquetPandasReader, ParquetPyarrowReader
+
+__all__ = ["IndexedParquetReader", "ParquetPandasReader", "ParquetPyarrowReader"]

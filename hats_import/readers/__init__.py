@@ -1,0 +1,44 @@
+"""From the paths that a user gives to clean Arrow rows with their `_healpix_29`.
+
+`plan_inputs` reads headers and samples. Workers read its splits with `SplitReading`. `InputPlan.settle`
+takes their reports and gives the one schema, to which `conform` casts their rows.
+"""
+
+from hats_import.readers.classes import check_reader, get_file_reader
+from hats_import.readers.classes.astropy_tables import AstropyEcsvReader, FitsReader, VOTableReader
+from hats_import.readers.classes.base import InputReader
+from hats_import.readers.classes.csv import CsvReader, IndexedCsvReader
+from hats_import.readers.classes.csv_arrow import CsvPyarrowReader
+from hats_import.readers.classes.parquet import (
+    IndexedParquetReader,
+    ParquetPandasReader,
+    ParquetPyarrowReader,
+)
+from hats_import.readers.plan import InputPlan
+from hats_import.readers.planning import plan_inputs
+from hats_import.readers.reading import Piece, SplitReading
+from hats_import.readers.spec import InputSpec
+from hats_import.readers.splits import Split
+from hats_import.readers.types.casts import conform
+
+__all__ = [
+    "AstropyEcsvReader",
+    "CsvPyarrowReader",
+    "CsvReader",
+    "FitsReader",
+    "IndexedCsvReader",
+    "IndexedParquetReader",
+    "InputPlan",
+    "InputReader",
+    "InputSpec",
+    "ParquetPandasReader",
+    "ParquetPyarrowReader",
+    "Piece",
+    "Split",
+    "SplitReading",
+    "VOTableReader",
+    "check_reader",
+    "conform",
+    "get_file_reader",
+    "plan_inputs",
+]

@@ -1,0 +1,182 @@
+"""The reader classes for astronomy's own formats: FITS, ECSV and VOTable."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from hats_core.errors import DataError
+from hats_core.storage import FileInfo, Location, PathLike
+from hats_import.readers import limits
+from hats_import.readers.classes.base import (
+    DEFAULT_ROWS,
+    BuiltInReader,
+    Hints,
+    checked_size,
+    existing,
+    names_or_none,
+    rebatched,
+    typed_tables,
+)
+from hats_import.readers.formats.custom import digest_of, inspect_by_reading
+from hats_import.readers.formats.delimited import inspect_text
+from hats_import.readers.formats.fits import FitsOptions, inspect_fits
+from hats_import.readers.formats.votable import inspect_votable
+from hats_import.readers.frames import from_astropy, to_frame
+from hats_import.readers.source import Source
+from hats_import.readers.streams import Stream
+from hats_import.readers.text.layout import TextOptions
+
+# Options of astropy's that say how to get at a file, and change none of its values.
+_FITS_ACCESS = {"memmap", "lazy_load_hdus", "character_as_bytes", "format", "cache"}
+
+
+class FitsReader(BuiltInReader):
+    """Reads FITS tables as Arrow tables.
+
+    Parameters
+    ----------
+    chunksize : int
+        The most rows in one table.
+    column_names, skip_column_names : list of str, optional
+        The columns to keep or, if that is not given, to leave out.
+    hdu : int or str, optional
+        The number or name of the HDU. By default, the first that holds a table.
+    flatten_tensors : bool
+        Whether cells of two or more dimensions become flat lists, and not Arrow tensors.
+    fits_kwargs, table_kwargs : dict, optional
+        For `astropy.io.fits.open` and `astropy.table.Table.read`, which then read each file in one task.
+    """
+
+    _format = "fits"
+
+    def __init__(
+        self,
+        chunksize: int = DEFAULT_ROWS,
+        column_names: Sequence[str] | None = None,
+        skip_column_names: Sequence[str] | None = None,
+        hdu: int | str | None = None,
+        flatten_tensors: bool = True,
+        fits_kwargs: Mapping[str, Any] | None = None,
+        table_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.chunksize, self.hdu_index, self.flatten_tensors = checked_size(chunksize), hdu, flatten_tensors
+        self.column_names, self.skip_column_names = (
+            names_or_none(column_names),
+            names_or_none(skip_column_names),
+        )
+        self.fits_kwargs, self.table_kwargs = dict(fits_kwargs or {}), dict(table_kwargs or {})
+
+    def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
+        location, info = existing(input_file)
+        if self._needs_astropy:
+            return self._by_astropy(location, read_columns)
+        return rebatched(
+            typed_tables(inspect_fits(location, info, self._options(read_columns))), self.chunksize
+        )
+
+    @property
+    def _needs_astropy(self) -> bool:
+        return not {*self.fits_kwargs, *self.table_kwargs} <= _FITS_ACCESS
+
+    def _options(self, columns: Sequence[str] | None = None) -> FitsOptions:
+        kept = names_or_none(columns) or names_or_none(self.column_names)
+        return FitsOptions(
+            self.hdu_index, kept, tuple(sorted(self.skip_column_names or ())), self.flatten_tensors
+        )
+
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+        if self._needs_astropy:
+            return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "fits")
+        return inspect_fits(location, info, replace(self._options(), encoding=hints.encoding))
+
+    def _by_astropy(self, location: Location, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        from astropy.io import fits
+        from astropy.table import Table
+
+        options = self._options(columns)
+        file = location.url if location.is_local else _whole(location, "astropy is to read it from a store")
+        with fits.open(file, **self.fits_kwargs) as hdus:
+            tables = (hdu for hdu in hdus if isinstance(hdu, fits.BinTableHDU | fits.TableHDU))
+            if (hdu := next(tables, None) if options.hdu is None else hdus[options.hdu]) is None:
+                raise DataError(f"{location} holds no table, only images or headers. Leave it out.")
+            names = options.columns or [name for name in hdu.columns.names if name not in options.without]
+            for start in range(0, len(hdu.data), self.chunksize):
+                part = type(hdu)(data=hdu.data[start : start + self.chunksize], header=hdu.header)
+                table = Table.read(part, **{"unit_parse_strict": "silent", **self.table_kwargs})
+                yield from_astropy(table[list(names)], options.flatten)
+
+
+class AstropyEcsvReader(BuiltInReader):
+    """Reads ECSV files as pandas frames.
+
+    Parameters
+    ----------
+    chunksize : int, optional
+        The most rows in one frame. By default `read` yields a file whole.
+    **kwargs
+        For `astropy.io.ascii.read`. With any but `include_names` and `encoding`, astropy reads
+        each file whole.
+    """
+
+    _format = "csv"
+
+    def __init__(self, *, chunksize: int = DEFAULT_ROWS, **kwargs: Any) -> None:
+        self.chunksize, self.kwargs = checked_size(chunksize), kwargs
+
+    def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
+        source = self._inspect(*existing(input_file), Hints())
+        tables = (table.select(read_columns or table.column_names) for table in typed_tables(source))
+        return map(to_frame, rebatched(tables, self._most_rows() or 2**62))
+
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+        if not set(self.kwargs) <= {"include_names", "encoding"}:
+            return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "ecsv")
+        columns, encoding = names_or_none(self.kwargs.get("include_names")), self.kwargs.get("encoding")
+        source = inspect_text(
+            location, info, TextOptions(columns=columns, encoding=encoding or hints.encoding)
+        )
+        if source.format != "ecsv":
+            raise DataError(f"{location} does not begin with '# %ECSV'. Use the csv reader for it.")
+        return source
+
+    def _by_astropy(self, location: Location) -> Iterator[pa.Table]:
+        from astropy.io import ascii
+
+        file = _whole(location, "astropy is to read it")
+        yield from_astropy(ascii.read(file, **{"format": "ecsv", **self.kwargs}))
+
+
+class VOTableReader(BuiltInReader):
+    """Reads the first table of VOTable files as Arrow tables.
+
+    Parameters
+    ----------
+    chunksize : int
+        The most rows in one table.
+    column_names : list of str, optional
+        The columns to keep.
+    """
+
+    _format = "votable"
+
+    def __init__(self, *, chunksize: int = DEFAULT_ROWS, column_names: Sequence[str] | None = None) -> None:
+        self.chunksize, self.column_names = checked_size(chunksize), names_or_none(column_names)
+
+    def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
+        source = inspect_votable(*existing(input_file), read_columns or self.column_names)
+        return rebatched(typed_tables(source), self.chunksize)
+
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+        return inspect_votable(location, info, self.column_names)
+
+
+def _whole(location: Location, why: str) -> io.BytesIO:
+    stream = Stream.of(location, location.info())
+    size = stream.size(limits.WHOLE_FILE_BYTES)
+    limits.check_whole_file(size, location, why, "Leave out the reader's options for astropy.")
+    return io.BytesIO(stream.read(size))

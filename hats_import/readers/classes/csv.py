@@ -1,0 +1,263 @@
+"""The reader classes for delimited text that take the arguments of `pandas.read_csv`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.arrays import contiguous
+from hats_core.errors import ArgumentError
+from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
+from hats_import.readers.classes.base import (
+    DEFAULT_ROWS,
+    BuiltInReader,
+    Hints,
+    checked_size,
+    existing,
+    names_or_none,
+    refuse_others,
+    typed_tables,
+)
+from hats_import.readers.formats.custom import digest_of, inspect_by_reading
+from hats_import.readers.formats.delimited import inspect_text
+from hats_import.readers.formats.parquet import read_schema_file
+from hats_import.readers.frames import to_frame, to_table
+from hats_import.readers.source import Source
+from hats_import.readers.streams import COMPRESSIONS, Stream
+from hats_import.readers.text.layout import SPACES, TextOptions
+from hats_import.readers.text.values import NULL_WORDS, Notation, null_where, strings
+from hats_import.readers.types.casts import arrow_type
+
+
+def _is_character(value: Any) -> bool:
+    return isinstance(value, str) and len(value.encode()) == 1
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple | set) and all(isinstance(each, str) for each in value)
+
+
+_SEPARATORS = {r"\s+": SPACES, r"\t": "\t", r"\|": "|"}
+# The arguments of `read_csv` that need no pandas, each with a test of the values for which that is so.
+_WITHOUT_PANDAS = {
+    **dict.fromkeys(
+        ["sep", "delimiter"], lambda v: v is None or v in _SEPARATORS or (_is_character(v) and v != " ")
+    ),
+    **dict.fromkeys(["comment", "quotechar"], _is_character),
+    **dict.fromkeys(["names", "usecols"], _are_names),
+    **dict.fromkeys(
+        ["dtype", "encoding", "delim_whitespace", "skipinitialspace", "keep_default_na"], lambda v: True
+    ),
+    # These choose how pandas works, and not what it finds.
+    **dict.fromkeys(
+        ["engine", "low_memory", "memory_map", "float_precision", "dtype_backend"], lambda v: True
+    ),
+    "skiprows": lambda value: isinstance(value, int),
+    "na_values": lambda value: isinstance(value, str) or _are_names(value),
+    "decimal": lambda value: value in (".", ","),
+    "compression": lambda value: value in (None, "infer", *COMPRESSIONS.values()),
+    "index_col": lambda value: value is None or value is False,
+}
+# With these, pandas must also turn the cells into values.
+_PANDAS_PARSES = {"converters", "parse_dates", "thousands", "true_values", "false_values"}
+
+
+class CsvReader(BuiltInReader):
+    """Reads delimited text as pandas frames. What the arguments leave open is found from each file.
+
+    Parameters
+    ----------
+    chunksize : int
+        The most rows in one frame.
+    header : int, "infer" or None
+        The number of the row with the column names, or None if there is none.
+    schema_file : path, optional
+        A Parquet file with the columns' types and, if `header` is None or 0, their names.
+    column_names : list of str, optional
+        Names for all the columns. The first row is then data, unless `header` gives its number.
+    type_map : dict, optional
+        Types for some columns.
+    parquet_kwargs : dict, optional
+        `columns` or `storage_options` for reading `schema_file`.
+    upath_kwargs : dict, optional
+        The storage options of the files.
+    **kwargs
+        As for `pandas.read_csv`. Uncommon ones make pandas read each file, in one task.
+    """
+
+    _format = "csv"
+
+    def __init__(
+        self,
+        chunksize: int = DEFAULT_ROWS,
+        header: Any = "infer",
+        schema_file: PathLike | None = None,
+        column_names: Sequence[str] | None = None,
+        type_map: Mapping[str, Any] | None = None,
+        parquet_kwargs: Mapping[str, Any] | None = None,
+        upath_kwargs: StorageOptions | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not set(kwargs) <= set(_WITHOUT_PANDAS):
+            import pandas as pd
+
+            refuse_others(self, kwargs, {*signature(pd.read_csv).parameters, *_WITHOUT_PANDAS} - {"iterator"})
+        if unknown := set(parquet_kwargs or ()) - {"columns", "storage_options", "engine", "dtype_backend"}:
+            raise ArgumentError(
+                f"parquet_kwargs has {unknown.pop()!r}, which has no bearing on a schema. Leave it out."
+            )
+        names_or_none(column_names)
+        self.chunksize, self.header, self.schema_file = checked_size(chunksize), header, schema_file
+        self.column_names, self.type_map, self.kwargs = column_names, type_map, kwargs
+        self.parquet_kwargs, self.upath_kwargs = parquet_kwargs, upath_kwargs
+
+    def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
+        source = self._inspect(*existing(input_file, self.upath_kwargs), Hints())
+        tables = typed_tables(source, self._declared_types(source.schema.names), self.chunksize)
+        return self._frames(table.select(read_columns or table.column_names) for table in tables)
+
+    def _frames(self, tables: Iterator[pa.Table]) -> Iterator[Any]:
+        """Frames as pandas would give them: numbered on from each other, and with NaN in empty columns."""
+        start = 0
+        for table in tables:
+            kinds = [
+                field.with_type(pa.float64()) if field.type == pa.null() else field for field in table.schema
+            ]
+            frame = to_frame(table.cast(pa.schema(kinds)), self.kwargs.get("dtype_backend"))
+            frame.index += start
+            start += len(frame)
+            index = self.kwargs.get("index_col")
+            keys = (
+                []
+                if index is None or index is False
+                else index
+                if isinstance(index, list | tuple)
+                else [index]
+            )
+            yield (
+                frame.set_index([frame.columns[k] if isinstance(k, int) else k for k in keys])
+                if keys
+                else frame
+            )
+
+    def _schema(self) -> pa.Schema:
+        if not self.schema_file:
+            return pa.schema([])
+        options = self.parquet_kwargs or {}
+        schema = read_schema_file(
+            Location.of(self.schema_file, options.get("storage_options") or self.upath_kwargs)
+        )
+        return pa.schema(map(schema.field, options.get("columns") or schema.names))
+
+    def _names(self) -> tuple[str, ...] | None:
+        given = names_or_none(self.column_names) or names_or_none(self.kwargs.get("names"))
+        return given or (None if self.header else names_or_none(self._schema().names))
+
+    def _declared_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
+        given = self.type_map or self.kwargs.get("dtype") or {}
+        if not isinstance(given, Mapping):
+            given = dict.fromkeys(names, given)
+        types = {field.name: field.type for field in self._schema() if field.type != pa.null()}
+        for key, kind in given.items():
+            types[names[key] if isinstance(key, int) and key < len(names) else key] = arrow_type(kind, key)
+        return {name: types[name] for name in names if name in types}
+
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+        given = self.kwargs
+        encoding = given.get("encoding") or hints.encoding
+        is_plain = all(_WITHOUT_PANDAS.get(name, lambda _: False)(value) for name, value in given.items())
+        if not is_plain or isinstance(self.header, list | tuple):
+            notation = Notation(
+                NULL_WORDS if given.get("keep_default_na", True) else (), given.get("decimal") == ","
+            )
+            read = partial(self._by_pandas, encoding=encoding)
+            digest = digest_of((self, encoding, self._names()))
+            return inspect_by_reading(
+                location, info, read, digest, "csv", None if _PANDAS_PARSES & set(given) else notation
+            )
+        separator, nulls = given.get("sep") or given.get("delimiter"), given.get("na_values", ())
+        options = TextOptions(
+            delimiter=SPACES
+            if given.get("delim_whitespace")
+            else _SEPARATORS.get(separator or "", separator),
+            header=self.header,
+            names=self._names(),
+            skip_lines=given.get("skiprows", 0),
+            comment=given.get("comment"),
+            quote=given.get("quotechar", '"'),
+            decimal=given.get("decimal"),
+            padded=bool(given.get("skipinitialspace")),
+            null_values=tuple(sorted([nulls] if isinstance(nulls, str) else nulls)),
+            default_nulls=bool(given.get("keep_default_na", True)),
+            compression=given.get("compression", "infer"),
+            encoding=encoding,
+            position_names=hints.position_names,
+            spare_names=hints.spare_names or tuple(self._schema().names),
+        )
+        if "usecols" in given:
+            options = replace(options, columns=tuple(sorted(given["usecols"])))
+        return inspect_text(location, info, options)
+
+    def _by_pandas(self, location: Location, encoding: str | None) -> Iterator[pa.Table]:
+        """Where it can, pandas only cuts the cells, since it would read `007` as 7 and round long ids."""
+        import pandas as pd
+
+        options = {**self.kwargs, "header": self.header, "encoding": encoding or "utf-8-sig"}
+        if names := self._names():
+            options["names"] = list(names)
+        if options.pop("delim_whitespace", False):
+            options["sep"] = r"\s+"
+        if _PANDAS_PARSES & set(options):
+            options |= {"dtype": self.type_map or options.get("dtype"), "dtype_backend": "numpy_nullable"}
+            if options.get("engine", "c") == "c" and not options.get("skipfooter"):
+                options.setdefault("float_precision", "round_trip")
+        else:
+            nulls = options.get("na_values")
+            options |= {
+                "dtype": object,
+                "keep_default_na": False,
+                "na_values": [] if nulls is None else nulls,
+            }
+        options.setdefault("compression", Stream.of(location, location.info()).compression)
+        if options.get("skipfooter"):
+            options["engine"] = "python"
+        else:
+            options["chunksize"] = min(self.chunksize, 50_000)
+        with location.stream() as file:
+            frames = pd.read_csv(file, **options)
+            with frames if "chunksize" in options else nullcontext([frames]) as chunks:
+                for frame in chunks:
+                    table = to_table(frame, location)
+                    yield table if _PANDAS_PARSES & set(options) else _as_cells(table)
+
+
+def _as_cells(table: pa.Table) -> pa.Table:
+    texts = [contiguous(column.cast(pa.string())) for column in table.columns]
+    return pa.Table.from_arrays([null_where(pc.is_in(t, strings("")), t) for t in texts], table.column_names)
+
+
+class IndexedCsvReader(CsvReader):
+    """Reads text files that list files of delimited text, one a line. It takes `CsvReader`'s arguments."""
+
+    _lists_files = True
+
+    def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
+        import pandas as pd
+
+        held: list[Any] = []
+        for path in self.read_index_file(input_file, self.upath_kwargs):
+            for frame in super().read(path, read_columns):
+                is_unlike = held and not frame.dtypes.equals(held[0].dtypes)  # joining them could round ids
+                if held and (is_unlike or sum(map(len, held)) + len(frame) > self.chunksize):
+                    yield pd.concat(held, ignore_index=not held[0].index.name)
+                    held = []
+                held.append(frame)
+        if held:
+            yield pd.concat(held, ignore_index=not held[0].index.name)

@@ -1,0 +1,192 @@
+"""From the tables that one file yields to typed rows with their keys, and the rows that were rejected."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Floats, Mask, contiguous, from_numpy, to_numpy
+from hats_core.errors import DataError
+from hats_core.sky.healpix import (
+    ARCSEC,
+    KEY_COLUMN,
+    KEY_ORDER,
+    angle_between,
+    cells_to_vectors,
+    radec_to_cells,
+    radec_to_vectors,
+)
+from hats_import.readers.placing import Faults
+from hats_import.readers.source import MALFORMED, RowError, Source
+from hats_import.readers.splits import Rules
+from hats_import.readers.text.angles import floats_of
+from hats_import.readers.text.values import Inference, holds_every_digit, parse
+from hats_import.readers.types.casts import cast_exactly, plain_type
+from hats_import.readers.types.evidence import NULL_WORDS, Evidence, Seen
+
+# What a table of rejected rows has beside their columns, until `InputPlan.finish_rejected` names them.
+REJECTED_FILE, REJECTED_ROW, REJECTED_REASON = "_hats_file", "_hats_row", "_hats_reason"
+_KEYS_COMPARED = 100  # in each table
+
+
+class Cleaner:
+    """Cleans the tables of one span in turn, and adds what it sees of their columns to `evidence`."""
+
+    def __init__(
+        self,
+        source: Source,
+        rules: Rules,
+        text_columns: frozenset[str],
+        evidence: Evidence,
+        rejects: Evidence,
+    ) -> None:
+        self._source, self._rules, self._text_columns = source, rules, text_columns
+        self._evidence, self._rejects = evidence, rejects
+        self._file = str(source.location)
+        self._fields = {field.name: field for field in source.schema}
+        self._inferences: dict[str, Inference] = {}
+        self.rows_done = 0
+        self.keys_disagree = False
+
+    def clean(self, table: pa.Table) -> tuple[pa.Table, pa.Table | None]:
+        """The good rows and the bad ones. A `RowError` counts rows from the start of this table."""
+        original = self._columns(table)
+        columns, faults = self._placed(original, table)
+        rejected, numbers = None, None
+        if faults and not self._rules.skip_bad_rows:
+            row, problem = faults.first()
+            raise RowError(
+                row, f"{problem}. Correct it, or set such rows aside with --bad-rows skip (bad_rows='skip')."
+            )
+        if faults:
+            rejected, numbers = self._rejected(original, faults), np.flatnonzero(faults.good)
+            columns = _filtered(columns, faults.good)
+        try:
+            rows = self._keyed({name: self._typed(name, column) for name, column in columns.items()})
+        except RowError as error:
+            raise RowError(error.row if numbers is None else int(numbers[error.row]), error.problem) from None
+        self.rows_done += len(table)
+        return rows, rejected
+
+    def _columns(self, table: pa.Table) -> dict[str, pa.ChunkedArray]:
+        """The columns as plain types, with those of the folders, and the positions under the job's names."""
+        names = table.column_names
+        renamed = {axis.name_in(names, self._file): axis.name for axis in self._rules.axes}
+        columns = {}
+        for field, column in zip(table.schema, table.columns, strict=True):
+            name, kind = renamed.get(field.name, field.name), plain_type(field.type)
+            if name in renamed.values():
+                self._fields[name] = field if field.metadata else self._fields.get(field.name, field)
+            columns[name] = column if kind == field.type else column.cast(kind)
+        constants = self._source.constants
+        for name in constants.column_names if constants else ():
+            columns.setdefault(name, pa.repeat(constants[name][0], len(table)))
+        return columns
+
+    def _placed(
+        self, original: dict[str, pa.ChunkedArray], table: pa.Table
+    ) -> tuple[dict[str, pa.Array], Faults]:
+        columns, faults = dict(original), Faults(table)
+        columns.pop(MALFORMED, None)
+        for axis in self._rules.axes:
+            cells = contiguous(columns[axis.name])
+            axis.check_type(cells.type, self._file)
+            scale = axis.scale(self._fields[axis.name], self._file)
+            columns[axis.name], degrees = axis.in_degrees(cells, scale, self._source.notation)
+            faults.check_angles(axis, cells, degrees)
+            if columns[axis.name] is not cells:
+                columns[axis.name] = self._narrowed(axis.name, columns[axis.name], faults.good, scale)
+        if not self._rules.use_healpix_29:
+            columns.pop(KEY_COLUMN, None)
+        elif KEY_COLUMN not in columns or pa.types.is_floating(columns[KEY_COLUMN].type):
+            raise missing_keys(self._file)
+        else:
+            columns[KEY_COLUMN] = contiguous(cast_exactly(columns[KEY_COLUMN], pa.int64(), KEY_COLUMN, True))
+            faults.check_keys(columns[KEY_COLUMN])
+        return columns, faults
+
+    def _narrowed(self, name: str, degrees: pa.Array, good: Mask, scale: float | None) -> pa.Array:
+        """Degrees worked out from text, as the short floats that were declared or asked for, if any."""
+        declared = self._fields[name].type if self._source.notation and scale in (None, 1) else None
+        if self._rules.types.get(name, declared) != pa.float32():
+            return degrees
+        floats, kept = degrees.cast(pa.float32()), from_numpy(good)
+        is_lossy = self._rules.is_appending and not holds_every_digit(
+            floats.filter(kept), degrees.filter(kept)
+        )
+        return degrees if is_lossy else floats  # the exact cast that follows says which value is at fault
+
+    def _typed(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        rules, notation = self._rules, self._source.notation
+        wanted = rules.types.get(name)
+        if rules.is_appending and wanted is None and name != KEY_COLUMN and column.null_count < len(column):
+            raise DataError(
+                f"{self._file} has a column {name!r} that the catalog lacks. Leave that column out."
+            )
+        if notation and column.type == pa.string():
+            declared = self._fields[name].type if name in self._fields else pa.null()
+            if declared == pa.null() and wanted is None:
+                return self._inferred(name, contiguous(column))
+            is_own = wanted is None or (rules.is_appending and declared != pa.null())
+            column = parse(
+                contiguous(column),
+                declared if is_own else wanted,
+                notation,
+                name,
+                rules.is_appending and not is_own,
+            )
+        if wanted is not None:
+            column = cast_exactly(column, wanted, name, rules.is_appending)
+        if name != KEY_COLUMN:
+            self._evidence.add(name, Seen.of(column, self._file))
+        return column
+
+    def _inferred(self, name: str, cells: pa.Array) -> pa.Array:
+        assert self._source.notation
+        infer = self._inferences.get(name) or self._inferences.setdefault(
+            name, Inference(self._source.notation)
+        )
+        values = cells if name in self._text_columns else infer(cells)
+        seen = Seen.of(values, self._file)
+        facts = seen.facts | {NULL_WORDS} if infer.has_null_words else seen.facts
+        self._evidence.add(name, Seen(seen.type, self._file, facts, True, infer.odd_one))
+        return values
+
+    def _keyed(self, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
+        """Keys come from the positions as they will be stored, so that the two always agree."""
+        angles = [floats_of(contiguous(columns[axis.name])) for axis in self._rules.axes]
+        if (keys := columns.pop(KEY_COLUMN, None)) is None:
+            keys = from_numpy(radec_to_cells(angles[0], angles[1]))
+        elif angles and len(keys):
+            self._compare(to_numpy(keys), *angles)
+        return pa.Table.from_arrays([keys, *columns.values()], [KEY_COLUMN, *columns])
+
+    def _compare(self, keys: np.ndarray, ra: Floats, dec: Floats) -> None:
+        some = slice(None, None, len(keys) // _KEYS_COMPARED + 1)
+        apart = angle_between(cells_to_vectors(keys[some], KEY_ORDER), radec_to_vectors(ra[some], dec[some]))
+        self.keys_disagree |= bool(apart.max() > ARCSEC)
+
+    def _rejected(self, original: dict[str, pa.ChunkedArray], faults: Faults) -> pa.Table:
+        """Bad rows as they were read. Cells of text stay text until all the bad rows are known."""
+        columns, notation = _filtered(original, ~faults.good), self._source.notation
+        for name, column in columns.items():
+            is_cells = notation and column.type == pa.string() and name != MALFORMED
+            values = Inference(notation)(contiguous(column)) if notation and is_cells else column
+            self._rejects.add(name, replace(Seen.of(values, self._file), is_inferred=bool(is_cells)))
+        numbers = self.rows_done + 1 + np.flatnonzero(~faults.good)
+        columns[REJECTED_FILE] = pa.repeat(self._file, len(numbers))
+        return pa.table(columns | {REJECTED_ROW: from_numpy(numbers), REJECTED_REASON: faults.reasons()})
+
+
+def _filtered(columns: dict[str, pa.ChunkedArray], keep: Mask) -> dict[str, pa.ChunkedArray]:
+    mask = from_numpy(keep)
+    return {name: column.filter(mask) for name, column in columns.items()}
+
+
+def missing_keys(where: object) -> DataError:
+    return DataError(
+        f"{where} has no column {KEY_COLUMN} of integers. Leave out --use-healpix-29 (use_healpix_29) "
+        "to have it computed from the positions."
+    )

@@ -1,0 +1,188 @@
+"""From the paths that were given to the files that hold rows, and why each other file is passed over."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
+
+from hats_core.dataset.opening import open_table
+from hats_core.dataset.table import StoredTable
+from hats_core.errors import AccessError, CatalogError, DataError, NotFoundError
+from hats_core.format import layout
+from hats_core.storage import FileInfo, Location, each_file
+from hats_import.readers.formats.parquet import TILE_COLUMNS
+from hats_import.readers.spec import InputSpec
+from hats_import.readers.streams import split_name
+
+FORMATS = {
+    **dict.fromkeys(["parquet", "parq", "pq", "pqt"], "parquet"),
+    **dict.fromkeys(["csv", "tsv", "psv", "ecsv"], "csv"),
+    **dict.fromkeys(["fits", "fit", "fts", "fz"], "fits"),
+    **dict.fromkeys(["vot", "votable"], "votable"),
+}
+# Suffixes that tables have, but other files too. Their contents tell.
+UNSURE = ("", "txt", "dat", "tab", "tbl", "asc", "ascii", "cat", "data", "xml")
+_ABOUT_THE_DATA = re.compile(
+    r"(?i)_*(read_?me|licen[sc]e|copying|citation|change(log|s)|notes?|(md5|sha\d*|check)_?sums?)\b.*"
+    r"|_.*|thumbs\.db|desktop\.ini|.*\.(md|rst|html?|pdf|log|crc|md5|md5sum|sha\d+|sha\d+sum|png|jpe?g|py|sh)"
+)
+_LEFT_OVER = re.compile(r"(?i).*(\.(bak|orig|tmp|swp|partial|crdownload)|~)|~\$.*")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A file that may hold rows."""
+
+    location: Location
+    info: FileInfo
+    is_named: bool = False  # by the user or by a catalog, rather than found in a folder
+    folder_values: tuple[tuple[str, str | None], ...] = ()  # from folders named `key=value`
+    in_catalog: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return split_name(self.location.name)[1]
+
+
+@dataclass
+class Discovery:
+    files: list[Found] = field(default_factory=list)
+    passed_over: list[tuple[Location, str]] = field(default_factory=list)
+    catalogs: list[StoredTable] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def discover(spec: InputSpec) -> Discovery:
+    """Every file of the inputs in order, once each, less those whose names show that they hold no rows."""
+    found = Discovery()
+    for path, info in zip(spec.paths, each_file(spec.paths[0], _info_or_none, spec.paths), strict=True):
+        if path.is_web and split_name(path.name)[1] not in FORMATS and _add_catalog(found, path, if_any=True):
+            continue
+        if info is not None:
+            _add_path(found, spec, path, info, is_named=True)
+            continue
+        matches = path.glob() if glob.has_magic(path.url) and not path.is_web else []
+        if not matches:
+            raise NotFoundError(f"There is no file or folder {path}. Check the path.")
+        root = Location.of(re.split(r"/[^/]*[*?[]", path.url)[0] or "/", path.options)
+        for match, its_info in zip(matches, each_file(path, Location.info, matches), strict=True):
+            if not any(_is_inside(match, folder) and folder.relative_to(root) for folder in spec.exclude):
+                _add_path(found, spec, match, its_info, is_named=False, root=root)
+    once: dict[object, Found] = {}
+    for file in found.files:
+        if once.setdefault(_identity(file.location), file) is not file:
+            found.passed_over.append((file.location, "taken already"))
+    found.files = list(once.values())
+    return found
+
+
+def _identity(location: Location) -> str:
+    return os.path.realpath(location.url) if location.is_local else location.url
+
+
+def _is_inside(location: Location, folder: Location) -> bool:
+    return location == folder or location.relative_to(folder) is not None
+
+
+def _info_or_none(path: Location) -> FileInfo | None:
+    with suppress(NotFoundError):
+        return path.info()
+    return None
+
+
+def _add_path(
+    found: Discovery,
+    spec: InputSpec,
+    path: Location,
+    info: FileInfo,
+    is_named: bool,
+    root: Location | None = None,
+) -> None:
+    if info.is_folder:
+        _add_folder(found, spec, path, root or path)
+    elif is_named and len(spec.paths) == 1 and info.size:
+        found.files.append(Found(path, info, is_named=True))
+    else:  # a shell's pattern names the read-me too
+        _add_file(
+            found, spec, Found(path, info, is_named), path.relative_to(root or path.parent) or path.name
+        )
+
+
+def _add_folder(found: Discovery, spec: InputSpec, folder: Location, root: Location) -> None:
+    excluded = tuple(f"{inside}/" for each in spec.exclude if (inside := each.relative_to(folder)))
+    files = {path: info for path, info in folder.files().items() if not path.startswith(excluded)}
+    if any(name in files for name in layout.PROPERTIES_FILES) and _add_catalog(found, folder, files=files):
+        return
+    marks = (layout.PROPERTIES, layout.COLLECTION_PROPERTIES, layout.PARTITION_INFO)
+    inner = {
+        path.rpartition("/")[0] + "/" for path in files if "/" in path and path.rpartition("/")[2] in marks
+    }
+    inner = {path for path in inner if any(path + name in files for name in layout.PROPERTIES_FILES)}
+    catalogs = tuple(sorted(path for path in inner if not any(path.startswith(o) for o in inner - {path})))
+    count, prefix = len(found.files), f"{above}/" if (above := folder.relative_to(root)) else ""
+    for path, info in files.items():
+        if not path.startswith(catalogs):
+            _add_file(found, spec, Found(folder / path, info), prefix + path)
+    if any(path.startswith("_delta_log/") for path in files):
+        found.warnings.append(
+            f"{folder} is a Delta table, whose log is not read: files that it has retired are imported too. "
+            "Vacuum it first."
+        )
+    if len(catalogs) == 1 and len(found.files) == count:
+        _add_catalog(found, folder / catalogs[0])
+    else:
+        found.passed_over += [(folder / path, "a HATS catalog; name it to import it") for path in catalogs]
+
+
+def _add_file(found: Discovery, spec: InputSpec, file: Found, path: str) -> None:
+    *folders, name = path.split("/")
+    if name.startswith(".") or any(part.startswith((".", "_")) and "=" not in part for part in folders):
+        reason = "hidden"
+    elif not file.info.size:
+        reason = "empty"
+    elif file.location == spec.schema_file or name in (layout.THUMBNAIL, layout.STATISTICS):
+        reason = "describes the data"
+    elif _LEFT_OVER.fullmatch(name):
+        reason = "a backup or an unfinished download"
+    elif file.suffix not in FORMATS and _ABOUT_THE_DATA.fullmatch(name):
+        reason = "not data, by its name"
+    else:
+        found.files.append(replace(file, folder_values=tuple(_folder_values(folders))))
+        return
+    found.passed_over.append((file.location, reason))
+
+
+def _folder_values(folders: list[str]) -> Iterable[tuple[str, str | None]]:
+    """Spark and Hive keep a partitioning column in folder names, and not in the files."""
+    for folder in folders:
+        key, mark, value = map(unquote, folder.partition("="))
+        if key and mark and key not in TILE_COLUMNS:
+            yield key, None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value
+
+
+def _add_catalog(
+    found: Discovery, folder: Location, *, files: dict[str, FileInfo] | None = None, if_any: bool = False
+) -> bool:
+    """Add the leaves of a catalog, or of a collection's main table, and say whether there is one."""
+    try:
+        table = open_table(folder)
+    except (NotFoundError, AccessError, CatalogError):
+        if if_any:
+            return False
+        raise
+    if table.kind == "index":
+        raise DataError(f"{folder} is an index, which has no positions. Import its catalog instead.")
+    leaves = [file for pixel in table.tiles for file in table.leaf_files(pixel)]
+
+    def info(leaf: Location) -> FileInfo:
+        return (files or {}).get(leaf.relative_to(folder) or "") or leaf.info()
+
+    infos = each_file(table.location, info, leaves)
+    found.files += [Found(*each, is_named=True, in_catalog=True) for each in zip(leaves, infos, strict=True)]
+    found.catalogs.append(table)
+    return True

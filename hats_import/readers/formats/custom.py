@@ -1,0 +1,148 @@
+"""Files that another library or a user's own class reads, from start to end in one task."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.errors import DataError, HatsError
+from hats_core.storage import FileInfo, Location
+from hats_import.readers import limits
+from hats_import.readers.frames import to_table
+from hats_import.readers.source import Source, Span
+from hats_import.readers.streams import Stream, undecodable
+from hats_import.readers.text.values import Notation
+
+Read = Callable[[Location], Iterable[Any]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CustomSource(Source):
+    """Its `schema` is that of the first rows that were looked at, and may be another file's."""
+
+    read: Read
+    digest: str
+    is_sampled: bool = field(default=True)
+
+    @property
+    def settings(self) -> object:
+        return self.digest
+
+    def sample(self, nbytes: int) -> pa.Table | None:
+        table = super().sample(nbytes) if self.is_sampled else None
+        return None if table is None else table[:10_000]
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        try:
+            chunks = self.read(self.location)
+            for chunk in [chunks] if hasattr(chunks, "columns") else chunks:
+                table = to_table(chunk, self.location)
+                limits.check_schema(table.schema, self.location)
+                yield table
+        except (HatsError, MemoryError):
+            raise
+        except UnicodeDecodeError as error:
+            raise undecodable(self.location, error.encoding) from error
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            raise DataError(
+                f"The reader failed on {self.location} with {type(error).__name__}: "
+                f"{str(error).strip():.300}. Check the file and the reader's arguments."
+            ) from error
+
+
+def inspect_by_reading(
+    location: Location, info: FileInfo, read: Read, digest: str, format: str, notation: Notation | None = None
+) -> CustomSource:
+    """Learn a file's columns from the first rows read. With a `notation`, its text is still to be parsed."""
+    source = CustomSource(
+        location=location,
+        info=info,
+        format=format,
+        schema=pa.schema([]),
+        estimated_rows=0,
+        estimated_bytes=0,
+        notation=notation,
+        read=read,
+        digest=digest,
+    )
+    first = None
+    for first in source.tables(None, 0):
+        if len(first):
+            break
+    if first is None:
+        return source
+    fields = [
+        each.with_type(pa.null()) if notation and each.type == pa.string() else each for each in first.schema
+    ]
+    nbytes = max(Stream.of(location, info).estimated_size, first.nbytes)
+    rows = round(nbytes * len(first) / max(first.nbytes, 1))
+    return replace(source, schema=pa.schema(fields), estimated_rows=rows, estimated_bytes=nbytes)
+
+
+def like(model: CustomSource, location: Location, info: FileInfo) -> CustomSource:
+    """Another file of the same reader, taken to be like one that was looked at."""
+    ratio = info.size / max(model.info.size, 1)
+    rows, nbytes = round(model.estimated_rows * ratio), round(model.estimated_bytes * ratio)
+    return replace(
+        model, location=location, info=info, estimated_rows=rows, estimated_bytes=nbytes, is_sampled=False
+    )
+
+
+def digest_of(reader: object) -> str:
+    """A hash of a reader's settings and of its class's code, the same in every process."""
+    return hashlib.sha256(repr(_described(reader, 0)).encode(errors="replace")).hexdigest()
+
+
+def _described(value: Any, depth: int) -> object:
+    def each(values: Iterable[Any]) -> list[object]:
+        return [_described(inner, depth + 1) for inner in values]
+
+    if depth > 8 or isinstance(value, ModuleType):
+        return type(value).__name__
+    if isinstance(value, Mapping):
+        return sorted(map(repr, each(value.items())))
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, each(value)))
+    if isinstance(value, list | tuple):
+        return each(value)
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, each(value.co_consts)
+    if isinstance(value, FunctionType):
+        names = [name for name in value.__code__.co_names if name in value.__globals__]
+        used = [value.__globals__[name] for name in names]
+        used = [
+            u
+            for u in used
+            if getattr(u, "__module__", value.__module__) == value.__module__ and not isinstance(u, type)
+        ]
+        cells = [
+            cell.cell_contents for cell in value.__closure__ or () if not isinstance(cell.cell_contents, type)
+        ]
+        return each([value.__code__, value.__defaults__, cells, used])
+    if isinstance(value, type):
+        own = [
+            kind
+            for kind in value.__mro__
+            if not kind.__module__.startswith(("hats_import.", "abc", "builtins"))
+        ]
+        return value.__qualname__, each(
+            {k: v for k, v in vars(kind).items() if not k.startswith(("__", "_abc"))}
+            for kind in own
+            if depth < 2
+        )
+    if isinstance(value, np.ndarray) or hasattr(value, "iloc"):
+        return hashlib.sha256(repr(np.asarray(value).tolist()).encode(errors="replace")).hexdigest()
+    if type(value).__module__ == "pyarrow._csv":
+        return each(value.__getstate__())
+    if type(value).__repr__ is object.__repr__ or hasattr(value, "read"):
+        return each([type(value), getattr(value, "__dict__", None)])
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

@@ -1,0 +1,248 @@
+"""FITS tables, read from their bytes by ranges of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.errors import DataError, HatsError, listed, require_columns
+from hats_core.storage import FileInfo, Location
+from hats_import.readers import limits
+from hats_import.readers.formats.fits_columns import FitsColumn, table_columns
+from hats_import.readers.formats.fits_header import Header, headers
+from hats_import.readers.meaning import described
+from hats_import.readers.source import NotATableError, Source, Span, even_spans
+from hats_import.readers.streams import Stream, undecodable
+
+_BLOCK_BYTES = 1 << 20  # rows are turned into columns while they are in the cache
+_BLOCK_BYTES_PER_COLUMN = 32 << 10
+_REMOTE_BLOCK_BYTES = 16 << 20
+_MOST_CHUNK_BYTES = 1 << 30  # Arrow's offsets have 32 bits
+
+
+@dataclass(frozen=True)
+class FitsOptions:
+    hdu: int | str | None = None
+    columns: tuple[str, ...] | None = None
+    without: tuple[str, ...] = ()
+    flatten: bool = True
+    encoding: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FitsSource(Source):
+    stream: Stream
+    options: FitsOptions
+    columns: tuple[FitsColumn, ...]
+    data_start: int
+    row_bytes: int
+    heap: tuple[int, int]  # its first byte in the file, and its size
+
+    @property
+    def settings(self) -> object:
+        return self.options
+
+    def cut(self, count: int) -> list[Span]:
+        return even_spans(0, self.estimated_rows, count) if self.stream.is_seekable else [None]
+
+    def row_count(self, span: Span) -> int:
+        return span[1] - span[0] if span else self.estimated_rows
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        first, end = span or (0, self.estimated_rows)
+        chunk_bytes = min(chunk_bytes, _MOST_CHUNK_BYTES)
+        count = max(
+            round((end - first) * self.estimated_bytes / max(self.estimated_rows, 1) / chunk_bytes), 1
+        )
+        step = max(-(-(end - first) // count), 1)
+        has_heap = any(column.descriptor for column in self.columns)
+        heap = (
+            self.stream.read(self.heap[1], self.heap[0]) if has_heap and not self.stream.is_seekable else None
+        )
+        with (
+            _damage_explained(self.location, self.options),
+            self.stream.open(self.data_start + first * self.row_bytes) as file,
+        ):
+            for start in range(first, end, step):
+                items = self._items(file, min(step, end - start))
+                for rows in self._within(items, chunk_bytes):
+                    arrays = [
+                        self._array(c, each[rows], heap) for c, each in zip(self.columns, items, strict=True)
+                    ]
+                    yield pa.Table.from_arrays(arrays, [column.name for column in self.columns])
+            while self.stream.compression and file.read(_BLOCK_BYTES):  # its checksum is at the end
+                pass
+
+    def _items(self, file: Any, count: int) -> list[np.ndarray]:
+        """What the next rows store for each column, in native byte order."""
+        items = [
+            np.frombuffer(pa.allocate_buffer(count * c.nbytes), c.stored[0]).reshape(count, -1)
+            for c in self.columns
+        ]
+        nbytes = (
+            max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(items))
+            if self.location.is_local
+            else _REMOTE_BLOCK_BYTES
+        )
+        step = min(max(nbytes // self.row_bytes, 1), count)
+        block = np.empty(step * self.row_bytes, np.uint8)
+        rows = block.reshape(step, self.row_bytes)
+        views = [
+            rows[:, c.offset : c.offset + c.nbytes].view(c.stored[0].newbyteorder(">")) for c in self.columns
+        ]
+        pairs = [_as_single_items(target, view) for target, view in zip(items, views, strict=True)]
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            if file.readinto(block[: size * self.row_bytes]) != size * self.row_bytes:
+                raise ValueError("it ends before its last row")
+            for target, view in pairs:
+                target[start : start + size] = view[:size]
+        return items
+
+    def _within(self, items: list[np.ndarray], chunk_bytes: int) -> Iterator[slice]:
+        """Ranges of the rows whose arrays in the heap take about `chunk_bytes` or less."""
+        sizes = []
+        for column, each in zip(self.columns, items, strict=True):
+            if column.descriptor:
+                nbytes, starts = column.heap_bytes(each), each[:, 1].astype(np.int64)
+                wrong = (
+                    (nbytes < 0)
+                    | (each[:, 0] > 8 * self.heap[1])
+                    | (starts < 0)
+                    | (starts > self.heap[1] - nbytes)
+                )
+                if (wrong & (each[:, 0] != 0)).any():
+                    raise ValueError(f"column {column.name!r} points outside the heap")
+                sizes.append(nbytes)
+        if not sizes:
+            yield slice(None)
+            return
+        ends = (np.flatnonzero(np.diff(np.cumsum(sum(sizes)) // chunk_bytes)) + 1).tolist()
+        yield from map(slice, [0, *ends], [*ends, None])
+
+    def _array(self, column: FitsColumn, items: np.ndarray, heap: bytes | None) -> pa.Array:
+        if not column.descriptor:
+            return column.array(items, self.options.encoding, self.options.flatten)
+        sizes = column.heap_bytes(items)
+        starts, sizes = items[sizes > 0, 1].astype(np.int64), sizes[sizes > 0]
+        base = 0
+        if heap is None and len(starts):
+            base, end = int(starts.min()), int((starts + sizes).max())
+            if end - base <= 16 * int(sizes.sum()) + _BLOCK_BYTES:
+                heap = self.stream.read(end - base, self.heap[0] + base)
+        spans = zip((starts - base).tolist(), sizes.tolist(), strict=True)
+        if heap is None:  # scattered over a heap that may be far larger than memory
+            data = b"".join(self.stream.read(size, self.heap[0] + base + start) for start, size in spans)
+        else:
+            data = b"".join(heap[start : start + size] for start, size in spans)
+        if len(data) != sizes.sum():
+            raise ValueError("it ends before its heap does")
+        return column.heap_array(items, data, self.options.encoding)
+
+
+def _as_single_items(target: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """NumPy copies a row's bytes much faster as one item than as many."""
+    if target.itemsize > 1:
+        return target, view
+    return target.view(f"V{target.shape[1]}"), view.view(f"V{target.shape[1]}")
+
+
+@contextmanager
+def _damage_explained(location: Location, options: FitsOptions) -> Iterator[None]:
+    try:
+        yield
+    except HatsError:
+        raise
+    except UnicodeError:
+        raise undecodable(location, options.encoding) from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise DataError(
+            f"{location} is damaged, cut short or no FITS file ({error}). Fetch it again."
+        ) from None
+
+
+def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> FitsSource:
+    """Read the header of the chosen table, by default the first."""
+    stream = Stream.of(location, info)
+    with _damage_explained(location, options):
+        header, notes = _chosen_table(stream, options.hdu)
+        declared = table_columns(header)
+        rows, row_bytes, heap_bytes = (header.count(key, 0) for key in ("NAXIS2", "NAXIS1", "PCOUNT"))
+        gap = header.count("THEAP", rows * row_bytes)
+        if not row_bytes or (stream.is_seekable and header.data_start + header.data_bytes > info.size):
+            raise ValueError(f"its header promises {rows:,} rows of {row_bytes:,} bytes")
+    if row_bytes > limits.ROW_BYTES:
+        raise DataError(
+            f"A row of {location} is longer than the limit of {limits.in_mib(limits.ROW_BYTES)}. "
+            "Store its arrays as rows."
+        )
+    columns = _kept(declared, options.columns, options.without, location)
+    if not stream.is_seekable and any(column.descriptor for column in columns):
+        limits.check_whole_file(
+            heap_bytes, location, "it is compressed and has arrays of varying length", "Decompress it."
+        )
+    from_astropy = header.astropy_meanings()
+    meanings = {
+        column.name: from_astropy.get(column.name, {})
+        | {k: v for k, v in header.meaning(number).items() if v}
+        for number, column in enumerate(declared, 1)
+    }
+    source = FitsSource(
+        location=location,
+        info=info,
+        format="fits",
+        schema=pa.schema([]),
+        estimated_rows=rows,
+        estimated_bytes=rows * sum(column.nbytes for column in columns) + heap_bytes,
+        notes=notes,
+        stream=stream,
+        options=options,
+        columns=columns,
+        data_start=header.data_start,
+        row_bytes=row_bytes,
+        heap=(header.data_start + gap, rows * row_bytes + heap_bytes - gap),
+    )
+    with _damage_explained(location, options):
+        kinds = [source._array(c, np.empty((0, c.stored[1]), c.stored[0]), b"").type for c in columns]
+    fields = [described(c.name, kind, meanings[c.name]) for c, kind in zip(columns, kinds, strict=True)]
+    return replace(source, schema=pa.schema(fields))
+
+
+def _chosen_table(stream: Stream, hdu: int | str | None) -> tuple[Header, tuple[str, ...]]:
+    location, found = stream.location, headers(stream)
+    if isinstance(hdu, int) and hdu < 0:
+        hdu += sum(1 for _ in headers(stream))
+    for header in found:
+        name = str(header.values.get("EXTNAME", "")).upper()
+        if header.is_table and (hdu in (None, header.number) or str(hdu).upper() == name):
+            break
+    else:
+        if hdu is None:
+            raise NotATableError(f"{location} holds no table, only images or headers. Leave it out.")
+        raise DataError(
+            f"HDU {hdu!r} of {location} is absent or no table. Choose another with FitsReader(hdu=...)."
+        )
+    if header.values.get("ZTABLE"):
+        raise DataError(f"The table in {location} is tile-compressed. Unpack it first, with funpack.")
+    others = [other.number for other in found if other.is_table] if hdu is None and stream.is_seekable else []
+    note = (
+        f"Only the first table of {location} is read, and not HDU {listed(others)}. "
+        "FitsReader(hdu=...) chooses another."
+    )
+    return header, (note,) if others else ()
+
+
+def _kept(
+    columns: list[FitsColumn], names: Sequence[str] | None, without: Collection[str], where: Location
+) -> tuple[FitsColumn, ...]:
+    columns = [column for column in columns if column.nbytes]  # a column of width 0 holds nothing
+    if names is None:
+        return tuple(column for column in columns if column.name not in without)
+    by_name = {column.name: column for column in columns}
+    require_columns(names, by_name, str(where))
+    return tuple(by_name[name] for name in names)

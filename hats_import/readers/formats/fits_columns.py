@@ -1,0 +1,190 @@
+"""The columns of a FITS table: how each is stored, and its values as an Arrow array."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.arrays import from_numpy, to_numpy
+from hats_import.readers.formats.fits_header import Header
+from hats_import.readers.frames import shaped
+from hats_import.readers.text.values import Notation, bytes_of, null_where, numbers_of, parse, strings
+
+_STORED = {"L": "u1", "X": "u1", "B": "u1", "A": "u1", "I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8"}
+_STORED |= {"C": "c8", "M": "c16", "P": "u4", "Q": "i8"}
+# The offsets by which the standard stores integers of the other signedness.
+_OTHER_SIGN = {("B", -128): "i1", ("I", 2**15): "u2", ("J", 2**31): "u4", ("K", 2**63): "u8"}
+
+
+@dataclass(frozen=True)
+class FitsColumn:
+    name: str
+    code: str  # the letter of TFORM for its values
+    offset: int  # in the row
+    repeat: int
+    descriptor: str = ""  # P or Q, if the row only points at an array in the heap
+    shape: tuple[int, ...] = ()  # of a cell, slowest axis first; for text, the last is its length
+    scale: float = 1
+    zero: float = 0
+    null: int | str | None = None
+    decimals: int | None = None  # only in an ASCII table, where every column is stored as text
+
+    @property
+    def stored(self) -> tuple[np.dtype, int]:
+        """The type and number of the items that a row holds."""
+        if self.decimals is not None:
+            return np.dtype("u1"), self.repeat
+        if self.descriptor:
+            return np.dtype(_STORED[self.descriptor]), 2
+        return np.dtype(_STORED[self.code]), -(-self.repeat // 8) if self.code == "X" else self.repeat
+
+    @property
+    def nbytes(self) -> int:
+        return self.stored[0].itemsize * self.stored[1]
+
+    def array(self, items: np.ndarray, encoding: str | None, flatten: bool) -> pa.Array:
+        """The cells of rows whose stored items, in native byte order, have shape (rows, items)."""
+        if self.decimals is not None:
+            return self._ascii_values(_text(items, encoding))
+        if self.code == "X":
+            items = np.unpackbits(items, axis=1, count=self.repeat)
+        shape, items = self.shape, items[:, : math.prod(self.shape)]
+        if self.code == "A":
+            values, shape = _text(items.reshape(-1, shape[-1]), encoding), shape[:-1]
+        else:
+            values = self._values(items.reshape(-1))
+        return shaped(values, shape, flatten)
+
+    def heap_bytes(self, descriptors: np.ndarray) -> np.ndarray:
+        counts = descriptors[:, 0].astype(np.int64)
+        return -(-counts // 8) if self.code == "X" else counts * np.dtype(_STORED[self.code]).itemsize
+
+    def heap_array(self, descriptors: np.ndarray, data: bytes, encoding: str | None) -> pa.Array:
+        """The cells of rows whose arrays lie end to end in `data`."""
+        counts = descriptors[:, 0].astype(np.int64)
+        offsets = from_numpy(np.append(0, np.cumsum(counts)).astype(np.int32))
+        items = np.frombuffer(data, f">{_STORED[self.code]}").astype(_STORED[self.code])
+        if self.code == "A":
+            buffers = [None, offsets.buffers()[1], pa.py_buffer(items)]
+            return _decoded(pa.Array.from_buffers(pa.string(), len(counts), buffers), encoding)
+        if self.code == "X":
+            padding = -counts % 8
+            items = np.unpackbits(items)[
+                np.arange(counts.sum()) + np.repeat(np.cumsum(padding) - padding, counts)
+            ]
+        return pa.ListArray.from_arrays(offsets, self._values(items))
+
+    def _values(self, items: np.ndarray) -> pa.Array:
+        if self.code == "X":
+            return from_numpy(items.astype(bool))
+        if self.code == "L":
+            is_true = items == ord("T")
+            return null_where(from_numpy(~is_true & (items != ord("F"))), from_numpy(is_true))
+        if self.code in "CM":
+            scaled = self._scaled(items)
+            return pa.StructArray.from_arrays(
+                [from_numpy(scaled.real), from_numpy(scaled.imag)], ["real", "imag"]
+            )
+        if not isinstance(self.null, int) or items.dtype.kind == "f":
+            return from_numpy(self._scaled(items))
+        # TNULL is a stored value. Some writers add the offset, which shows if no such can be stored.
+        limits = np.iinfo(items.dtype)
+        is_null = items == (self.null if limits.min <= self.null <= limits.max else self.null - self.zero)
+        return null_where(from_numpy(is_null), from_numpy(self._scaled(np.where(is_null, 0, items))))
+
+    def _scaled(self, items: np.ndarray) -> np.ndarray:
+        if self.scale == 1 and self.zero == 0:
+            return items
+        if self.scale == 1 and items.dtype.kind in "iu" and isinstance(self.zero, int):
+            if self.decimals is None and (other := _OTHER_SIGN.get((self.code, self.zero))):
+                return items.view(other) ^ np.array(self.zero, other)
+            extremes = (int(items.min(initial=0)) + self.zero, int(items.max(initial=0)) + self.zero)
+            if extremes[0] >= -(2**63) and extremes[1] < 2**63:
+                return items.astype(np.int64) + self.zero
+            raise ValueError(f"TZERO takes column {self.name!r} out of the range of 64-bit integers")
+        return items.astype(np.result_type(items.dtype, np.float64)) * float(self.scale) + float(self.zero)
+
+    def _ascii_values(self, text: pa.Array) -> pa.Array:
+        if self.null is not None:
+            text = null_where(pc.is_in(pc.ascii_trim(text, " "), strings(str(self.null).strip())), text)
+        if self.code == "A":
+            return text
+        values = parse(text, pa.int64() if self.code == "I" else pa.float64(), Notation(), self.name)
+        numbers = numbers_of(values)
+        if self.code != "I" and self.decimals:  # a number with no point has one implied
+            has_point = pc.match_substring(text, ".").fill_null(True)
+            numbers = np.where(to_numpy(has_point), numbers, numbers / 10**self.decimals)
+        return null_where(values.is_null(), from_numpy(self._scaled(numbers)))
+
+
+def _text(characters: np.ndarray, encoding: str | None) -> pa.Array:
+    count, width = characters.shape
+    offsets = np.arange(0, (count + 1) * width, width, np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(characters).reshape(-1))]
+    return _decoded(pa.Array.from_buffers(pa.string(), count, buffers), encoding)
+
+
+def _decoded(raw: pa.Array, encoding: str | None) -> pa.Array:
+    """Text as the standard has it: it ends at the first NUL, and trailing spaces are padding."""
+    text = pc.ascii_rtrim(raw, " \0")
+    offsets, data = bytes_of(text)
+    data = data[: offsets[-1]]
+    if data.min(initial=1) > 0 and data.max(initial=0) < 128:
+        return text
+    cells = text.view(pa.binary()).to_pylist()
+    return pa.array(
+        [cell.partition(b"\0")[0].rstrip(b" ").decode(encoding or "utf-8") for cell in cells], pa.string()
+    )
+
+
+def table_columns(header: Header) -> list[FitsColumn]:
+    """Every column that a header declares. Raises `ValueError` if they do not fit its rows."""
+    columns, offset = [], 0
+    for number in range(1, min(header.count("TFIELDS"), 1000) + 1):
+        form = str(header.values.get(f"TFORM{number}")).strip().upper()
+        common: dict[str, Any] = {
+            "name": str(header.values.get(f"TTYPE{number}") or f"col{number}").strip(),
+            "scale": header.values.get(f"TSCAL{number}", 1),
+            "zero": header.values.get(f"TZERO{number}") or 0,
+            "null": header.values.get(f"TNULL{number}"),
+        }
+        if header.values["XTENSION"] == "TABLE" and (
+            match := re.fullmatch(r"([AIFED])(\d+)(?:\.(\d+))?", form)
+        ):
+            start = max(header.count(f"TBCOL{number}") - 1, 0)
+            column = FitsColumn(
+                code=match[1], offset=start, repeat=int(match[2]), decimals=int(match[3] or 0), **common
+            )
+        elif match := re.match(r"(\d*)([PQ]?)([LXBAIJKEDCM])", form):
+            repeat, code = int(match[1] or 1), match[3]
+            shape = _shape(str(header.values.get(f"TDIM{number}", "")), repeat, code)
+            column = FitsColumn(
+                code=code,
+                offset=offset,
+                repeat=repeat,
+                descriptor=match[2] * bool(repeat),
+                shape=shape,
+                **common,
+            )
+        else:
+            raise ValueError(f"TFORM{number} is {form}")
+        offset = column.offset + column.nbytes
+        if offset > header.count("NAXIS1") or not all(
+            isinstance(common[k], int | float) for k in ("scale", "zero")
+        ):
+            raise ValueError(f"column {column.name!r} is declared wrongly")
+        columns.append(column)
+    return columns
+
+
+def _shape(dimensions: str, repeat: int, code: str) -> tuple[int, ...]:
+    shape = tuple(map(int, re.findall(r"\d+", dimensions)))[::-1]
+    if shape and 0 < math.prod(shape) <= repeat:
+        return shape
+    return () if repeat == 1 and code != "A" else (repeat,)

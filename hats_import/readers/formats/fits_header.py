@@ -1,0 +1,129 @@
+"""Find a table among the headers of a FITS file. astropy would take longer to import than a file to read."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from hats_core.errors import DataError
+from hats_import.readers import limits
+from hats_import.readers.meaning import Meanings, astropy_meanings
+from hats_import.readers.streams import Stream
+
+_BLOCK, _CARD = 2880, 80
+_TEXT = re.compile(r"\s*'((?:[^']|'')*)'\s*(?:/(.*))?")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([EeDd][+-]?\d{1,3})?")
+
+
+@dataclass
+class Header:
+    """One header: its values and their comments, and where its data begin."""
+
+    number: int
+    values: dict[str, Any] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+    comments: list[str] = field(default_factory=list)
+    data_start: int = 0
+
+    @property
+    def is_table(self) -> bool:
+        return self.values.get("XTENSION") in ("BINTABLE", "A3DTABLE", "TABLE") and not self.values.get(
+            "ZIMAGE"
+        )
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self.values.get(key, default)
+        if not isinstance(value, int) or value < 0:
+            raise ValueError(f"{key} is {value}")
+        return value
+
+    @property
+    def data_bytes(self) -> int:
+        axes = [self.count(f"NAXIS{axis + 1}") for axis in range(min(self.count("NAXIS"), 999))]
+        cells = math.prod(axes[1:] if self.values.get("GROUPS") else axes) if axes else 0
+        return (
+            abs(int(self.values.get("BITPIX", 8)))
+            // 8
+            * self.count("GCOUNT", 1)
+            * (self.count("PCOUNT", 0) + cells)
+        )
+
+    def meaning(self, column: int) -> dict[str, Any]:
+        remark = self.remarks.get(f"TTYPE{column}", "")
+        description = self.values.get(f"TCOMM{column}") or self.values.get(f"TDESC{column}")
+        return {
+            "unit": self.values.get(f"TUNIT{column}"),
+            "ucd": self.values.get(f"TUCD{column}") or self.values.get(f"TBUCD{column}"),
+            "description": description
+            or (None if re.match(r"(?i)(label|name) (for|of) ", remark) else remark),
+        }
+
+    def astropy_meanings(self) -> Meanings:
+        """What astropy keeps of its columns in comments, in lines that a backslash continues."""
+        marks = [f"--{word}-ASTROPY-SERIALIZED-COLUMNS--" for word in ("BEGIN", "END")]
+        if not all(mark in self.comments for mark in marks):
+            return {}
+        lines = self.comments[self.comments.index(marks[0]) + 1 : self.comments.index(marks[1])]
+        return astropy_meanings("".join(line[:70] if line[70:] == "\\" else f"{line}\n" for line in lines))
+
+
+def headers(stream: Stream) -> Iterator[Header]:
+    """Each header in turn. Raises `ValueError` for one that makes no sense."""
+    place = 0
+    with stream.open() as file:
+        for number in range(10_000):
+            header, last = Header(number), ""
+            for count, card in enumerate(_cards(file, stream, number)):
+                header.data_start = place + (count // (_BLOCK // _CARD) + 1) * _BLOCK
+                last = _add_card(header, card, last)
+            if not header.data_start:
+                return
+            yield header
+            padded = -(-header.data_bytes // _BLOCK) * _BLOCK
+            stream.skip(file, padded)
+            place = header.data_start + padded
+
+
+def _cards(file: Any, stream: Stream, number: int) -> Iterator[str]:
+    for count in range(limits.HEADER_BYTES // _BLOCK):
+        block = file.read(_BLOCK).decode("latin-1")
+        if not count and not block.startswith("XTENSION" if number else "SIMPLE"):
+            if number:
+                return
+            raise ValueError("it does not begin with SIMPLE")
+        if len(block) < _BLOCK:
+            raise ValueError("a header has no end")
+        for start in range(0, _BLOCK, _CARD):
+            yield (card := block[start : start + _CARD])
+            if card.rstrip(" \0") == "END":
+                return
+    raise DataError(
+        f"{stream.location} has a header over the limit of {limits.in_mib(limits.HEADER_BYTES)}. "
+        "Fetch it again."
+    )
+
+
+def _add_card(header: Header, card: str, last: str) -> str:
+    """Take in a card, given the keyword of the one before, and return its own."""
+    key, text = card[:8].strip(), _TEXT.match(card[10:])
+    if key == "COMMENT":
+        header.comments.append(card[8:].rstrip())
+    elif key == "CONTINUE" and text and str(header.values.get(last)).endswith("&"):
+        header.values[last] = header.values[last][:-1] + text[1].replace("''", "'").rstrip()
+        return last
+    elif card[8] == "=" and key not in header.values:
+        value, _, remark = card[9:].partition("/")
+        header.values[key] = text[1].replace("''", "'").rstrip() if text else _value(value.strip())
+        header.remarks[key] = (text[2] or "" if text else remark).strip()
+    return key
+
+
+def _value(text: str) -> bool | int | float | None:
+    if not _NUMBER.fullmatch(text):
+        return {"T": True, "F": False}.get(text)
+    number = Decimal(text.upper().replace("D", "E"))
+    return int(number) if number == number.to_integral_value() else float(number)

@@ -1,0 +1,145 @@
+"""Parquet files, cut at row groups."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hats_core.arrays import from_numpy
+from hats_core.errors import DataError, require_columns
+from hats_core.format import layout
+from hats_core.format.parquet import ParquetSource
+from hats_core.format.voparquet import CONTENT_KEY
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.storage import FileInfo, Location
+from hats_import.readers.meaning import astropy_meanings, votable_meanings, with_meanings
+from hats_import.readers.source import Source, Span
+from hats_import.readers.types.casts import plain_type
+
+# Older catalogs repeat each leaf's path in these columns, which no other tiling can keep.
+TILE_COLUMNS = (layout.ORDER_COLUMN, layout.DIR_COLUMN, layout.PIXEL_COLUMN)
+
+
+class _Opened(ParquetSource):
+    """An input file, opened with a reader's own options for `pyarrow.parquet.ParquetFile`."""
+
+    def __init__(self, location: Location, info: FileInfo, options: Mapping[str, Any]) -> None:
+        self._options = options
+        super().__init__(location, size=info.size, fault=DataError)
+
+    def _open(self, **options: Any) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._source, **{"page_checksum_verification": True, **options, **self._options}
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ParquetInput(Source):
+    columns: tuple[str, ...] | None
+    options: Mapping[str, Any]
+    group_starts: np.ndarray  # the first row of each row group, and then the number of rows
+    range_index: tuple[str, int, int] | None  # name, start and step
+
+    @property
+    def settings(self) -> object:
+        return self.columns, sorted(self.options.items())
+
+    def cut(self, count: int) -> list[Span]:
+        starts = self.group_starts
+        middles = (starts[:-1] + starts[1:]) / 2
+        inner = np.searchsorted(
+            middles, np.arange(1, min(count, len(middles))) * starts[-1] / max(min(count, len(middles)), 1)
+        )
+        edges = sorted({0, *inner.tolist(), len(middles)})
+        return list(pairwise(edges)) if len(edges) > 2 else [None]
+
+    def row_count(self, span: Span) -> int:
+        first, last = span or (0, -1)
+        return int(self.group_starts[last] - self.group_starts[first])
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        row = self.rows_before(span) or 0 if span else 0
+        with _Opened(self.location, self.info, self.options) as file:
+            for table in file.chunks(chunk_bytes, self.columns, range(*span) if span else None):
+                if self.range_index:
+                    name, start, step = self.range_index
+                    table = table.append_column(
+                        name, from_numpy(start + step * np.arange(row, row + len(table)))
+                    )
+                row += len(table)
+                yield table
+
+
+def inspect_parquet(
+    location: Location,
+    info: FileInfo,
+    columns: Sequence[str] | None = None,
+    without: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+) -> ParquetInput:
+    """Read a footer. `columns` are those to keep, by default all but `without`."""
+    with _Opened(location, info, options or {}) as file:
+        schema, footer = file.schema, file.metadata.metadata or {}
+        index = _range_index(footer, file.metadata.num_rows, schema.names)
+        if columns is not None:
+            index = index if index and index[0] in columns else None
+            columns = [name for name in columns if not index or name != index[0]]
+            require_columns(
+                [n for n in columns if n.partition(".")[0] not in schema.names], schema.names, str(location)
+            )
+        elif not set(without).isdisjoint(schema.names):
+            columns = [name for name in schema.names if name not in without]
+        if columns is not None:
+            schema = file.read(columns, []).schema
+        counts = [file.metadata.row_group(group).num_rows for group in file.groups]
+        sampled = file.groups[:: max(len(counts) // 4, 1)]
+        row_bytes = sum(file.group_bytes(g, columns) for g in sampled) / max(
+            sum(counts[g] for g in sampled), 1
+        )
+    return ParquetInput(
+        location=location,
+        info=info,
+        format="parquet",
+        schema=_footer_meanings(schema.append(pa.field(index[0], pa.int64())) if index else schema, footer),
+        estimated_rows=sum(counts),
+        estimated_bytes=int(sum(counts) * row_bytes),
+        columns=None if columns is None else tuple(columns),
+        options=options or {},
+        group_starts=np.array([0, *accumulate(counts)]),
+        range_index=index,
+    )
+
+
+def read_schema_file(location: Location) -> pa.Schema:
+    """The columns that a Parquet file declares, less those that HATS adds."""
+    with ParquetSource(location, fault=DataError) as file:
+        schema = _footer_meanings(file.schema, file.metadata.metadata or {})
+    added = (KEY_COLUMN, *TILE_COLUMNS, "__index_level_0__")
+    return pa.schema(field.with_type(plain_type(field.type)) for field in schema if field.name not in added)
+
+
+def _footer_meanings(schema: pa.Schema, footer: dict[bytes, bytes]) -> pa.Schema:
+    """The schema with the meaning that VOParquet's or astropy's metadata give its columns."""
+    if CONTENT_KEY in footer:
+        return with_meanings(schema, votable_meanings(footer[CONTENT_KEY]))
+    if b"table_meta_yaml" in footer:
+        return with_meanings(schema, astropy_meanings(footer[b"table_meta_yaml"].decode(errors="replace")))
+    return with_meanings(schema, {})
+
+
+def _range_index(footer: dict[bytes, bytes], rows: int, names: list[str]) -> tuple[str, int, int] | None:
+    """A named index of evenly spaced numbers, for which pandas stores no column."""
+    with suppress(ValueError, KeyError, TypeError):
+        for index in json.loads(footer[b"pandas"])["index_columns"]:
+            if isinstance(index, dict) and index["name"] is not None and index["name"] not in names:
+                numbers = range(index["start"], index["stop"], index["step"])
+                return (str(index["name"]), numbers.start, numbers.step) if len(numbers) == rows else None
+    return None

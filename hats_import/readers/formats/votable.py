@@ -1,0 +1,184 @@
+"""VOTables. Rows written as XML are streamed; binary ones are read whole, by astropy."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.errors import DataError, require_columns
+from hats_core.storage import FileInfo, Location
+from hats_import.readers import limits
+from hats_import.readers.frames import from_astropy
+from hats_import.readers.meaning import described, local_name, votable_meaning
+from hats_import.readers.source import NotATableError, RowError, Source, Span
+from hats_import.readers.streams import Stream
+from hats_import.readers.text.values import Notation, null_where
+
+_TYPES = {"boolean": pa.bool_(), "bit": pa.bool_(), "unsignedByte": pa.uint8(), "short": pa.int16()}
+_TYPES |= {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
+_NOTATION = Notation(null_words=("nan", "?", "null"))
+_STEP_BYTES = 64 << 10
+_PYTHON_BYTES_PER_CELL = 64
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VOTableSource(Source):
+    stream: Stream
+    names: tuple[str, ...]  # of every field, kept or not
+    nulls: tuple[str | None, ...]  # the value that stands for null in each
+
+    @property
+    def settings(self) -> object:
+        return self.schema.names
+
+    def sample(self, nbytes: int) -> pa.Table | None:
+        return super().sample(nbytes) if self.notation else None
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        tables = self._streamed(chunk_bytes) if self.notation else self._whole()
+        return (table.select(self.schema.names) for table in tables)
+
+    def _streamed(self, chunk_bytes: int) -> Iterator[pa.Table]:
+        """astropy would hold all rows at once, and clip numbers and text that outgrow their declaration."""
+        rows: list[list[str | None]] = []
+        nbytes, parent = 0, None
+        for event, element in _events(self.stream):
+            tag = local_name(element)
+            if event == "start":
+                parent = element if tag == "TABLEDATA" else parent
+            elif tag == "TR" and parent is not None:
+                if len(element) != len(self.names):
+                    raise RowError(
+                        len(rows), f"there are {len(element)} cells for {len(self.names)} fields. Correct it."
+                    )
+                rows.append([cell.text for cell in element])
+                nbytes += sum(len(cell or "") + _PYTHON_BYTES_PER_CELL for cell in rows[-1])
+                parent.clear()
+            if rows and (nbytes > chunk_bytes // 2 or (event, tag) == ("end", "TABLEDATA")):
+                yield pa.Table.from_arrays(list(map(_cells, zip(*rows, strict=True), self.nulls)), self.names)
+                rows, nbytes = [], 0
+            if (event, tag) == ("end", "TABLEDATA"):
+                return
+
+    def _whole(self) -> Iterator[pa.Table]:
+        from astropy.io import votable
+
+        data = self.stream.read(limits.WHOLE_FILE_BYTES + 1)
+        if re.search(rb"<[\w:]*STREAM[^>]*\shref\s*=", data):
+            raise _external(self.location)
+        try:
+            tables = votable.parse(io.BytesIO(data), verify="ignore").iter_tables()
+            table = next((each for each in tables if len(each.array)), None)
+            if table is not None:
+                yield from_astropy(table.to_table()).rename_columns(self.names)
+        except (ValueError, TypeError, votable.VOWarning) as error:
+            raise _damaged(self.location, error) from None
+
+
+def _cells(texts: Sequence[str | None], null: str | None) -> pa.Array:
+    cells = pa.array(texts, pa.string())
+    return null_where(pc.equal(pc.utf8_trim_whitespace(cells), null), cells) if null else cells
+
+
+def _events(stream: Stream) -> Iterator[tuple[str, ElementTree.Element]]:
+    parser: ElementTree.XMLPullParser = ElementTree.XMLPullParser(("start", "end"))
+    since_row, previous = 0, b""
+    with stream.open() as file:
+        try:
+            while data := file.read(_STEP_BYTES):
+                if b"<!ENTITY" in previous + data:
+                    raise DataError(
+                        f"{stream.location} declares XML entities, which are not read. Save it without."
+                    )
+                parser.feed(data)
+                since_row, previous = since_row + len(data), data[-8:]
+                for event in parser.read_events():
+                    since_row = 0 if event[1].tag.endswith("TR") else since_row  # type: ignore[union-attr,misc]
+                    yield event  # type: ignore[misc]
+                if since_row > limits.ROW_BYTES:
+                    raise DataError(
+                        f"A row or the header of {stream.location} is longer than the limit of "
+                        f"{limits.in_mib(limits.ROW_BYTES)}. Shorten it."
+                    )
+            parser.close()
+        except ElementTree.ParseError as error:
+            raise _damaged(stream.location, error) from None
+
+
+def _damaged(where: Location, error: Exception) -> DataError:
+    return DataError(f"{where} is damaged, cut short or no VOTable ({error!s:.200}). Fetch it again.")
+
+
+def _external(where: Location) -> DataError:
+    return DataError(f"{where} only points at rows that are kept elsewhere. Import that file instead.")
+
+
+def inspect_votable(
+    location: Location, info: FileInfo, columns: Sequence[str] | None = None
+) -> VOTableSource:
+    """Read the fields of the first table that has rows."""
+    stream = Stream.of(location, info)
+    elements, encoding = _header(stream)
+    is_streamed = encoding == "TABLEDATA" and not any(_needs_astropy(element) for element in elements)
+    if not is_streamed:
+        size = stream.size(limits.WHOLE_FILE_BYTES)
+        limits.check_whole_file(
+            size, location, "it is a binary VOTable", "Divide it, or save it as FITS or Parquet."
+        )
+    schema = pa.schema(_field(element, number) for number, element in enumerate(elements, 1))
+    limits.check_schema(schema, location)
+    require_columns(columns or (), schema.names, str(location))
+    rows = stream.estimated_size // (len(schema) * (24 if is_streamed else 8))
+    return VOTableSource(
+        location=location,
+        info=info,
+        format="votable",
+        schema=pa.schema(map(schema.field, columns or schema.names)),
+        estimated_rows=rows,
+        estimated_bytes=rows * 8 * len(schema),
+        notation=_NOTATION if is_streamed else None,
+        stream=stream,
+        names=tuple(schema.names),
+        nulls=tuple(None if (v := each.find("{*}VALUES")) is None else v.get("null") for each in elements),
+    )
+
+
+def _header(stream: Stream) -> tuple[list[ElementTree.Element], str]:
+    fields: list[ElementTree.Element] = []
+    for number, (event, element) in enumerate(_events(stream)):
+        tag = local_name(element)
+        if not number and tag != "VOTABLE":
+            break
+        if event == "start" and tag == "TABLE":
+            fields = []
+        elif event == "end" and tag == "FIELD":
+            fields.append(element)
+        elif fields and tag == "STREAM" and element.get("href"):
+            raise _external(stream.location)
+        elif fields and tag in ("TABLEDATA", "STREAM"):
+            return fields, tag
+    if not fields:
+        raise NotATableError(f"{stream.location} is no VOTable with a table in it. Leave it out.")
+    return fields, "TABLEDATA"
+
+
+def _needs_astropy(field: ElementTree.Element) -> bool:
+    kind, size = field.get("datatype", ""), field.get("arraysize")
+    has_null = field.find("{*}VALUES[@null]") is not None
+    return "Complex" in kind or (size is not None and (kind == "bit" or (has_null and kind in _TYPES)))
+
+
+def _field(element: ElementTree.Element, number: int) -> pa.Field:
+    kind, size = _TYPES.get(element.get("datatype", "")), element.get("arraysize", "1")
+    if kind is not None and size != "1":
+        is_fixed = re.fullmatch(r"[1-9]\d{0,5}(x[1-9]\d{0,5})*", size)
+        kind = pa.list_(kind, min(math.prod(map(int, size.split("x"))), 2**31 - 1) if is_fixed else -1)
+    name = element.get("name") or element.get("ID") or f"col{number}"
+    return described(name, pa.string() if kind is None else kind, votable_meaning(element))

@@ -1,0 +1,193 @@
+"""Plan the reading of a job's inputs, from their headers and a few of their rows."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from hats_core.errors import ArgumentError, DataError, require_columns
+from hats_core.format.voparquet import field_meaning
+from hats_core.positions import find_position_columns, position_candidates, position_frame
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_import.readers.classes import check_reader, get_file_reader
+from hats_import.readers.classes.base import InputReader, built_in
+from hats_import.readers.cleaning import Cleaner, missing_keys
+from hats_import.readers.columns import (
+    Columns,
+    check_against_target,
+    distinct_headers,
+    header_fields,
+    missing_column_warnings,
+    text_warnings,
+)
+from hats_import.readers.discovery import Discovery, discover
+from hats_import.readers.formats.parquet import read_schema_file
+from hats_import.readers.inspection import inspect_files
+from hats_import.readers.placing import Axis
+from hats_import.readers.plan import InputPlan
+from hats_import.readers.source import RowError, Source
+from hats_import.readers.spec import InputSpec
+from hats_import.readers.splits import Rules, Split, divide
+from hats_import.readers.types.casts import arrow_type, plain_type
+from hats_import.readers.types.common import is_text
+from hats_import.readers.types.evidence import Evidence
+
+_SAMPLE_BYTES = 256 << 10
+_FILES_SAMPLED = 8
+_HEADERS_SAMPLED = 32
+
+
+def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan:
+    """Find the files, their position columns and their schema, and divide them into splits.
+
+    Only headers and samples are read. Whatever fault those show is raised here, before the long work.
+    """
+    reader = _reader(spec)
+    given = read_schema_file(spec.schema_file) if spec.schema_file else pa.schema([])
+    found = discover(spec)
+    spare_names = [name for name in (spec.target_schema or given).names if name != KEY_COLUMN]
+    sources = inspect_files(found, spec, reader, spare_names)
+    headers = distinct_headers(sources)
+    axes, frame = _axes(spec, found, headers, given)
+    rules = _rules(spec, reader, headers, axes, given)
+    notes = [
+        *found.warnings,
+        *_header_warnings(spec, headers, axes),
+        *missing_column_warnings(headers, axes, given),
+    ]
+    notes += [note for source in sources for note in source.notes][:3]
+    columns = Columns.of(headers, rules, given, spec.target_schema)
+    sampled = _sample(sources, headers, rules)
+    schema = columns.schema(sampled)
+    texts = frozenset(field.name for field in schema if is_text(field.type) and field.name not in rules.types)
+    return InputPlan(
+        files=sources,
+        passed_over=found.passed_over,
+        schema=schema,
+        ra_column=axes[0].name if axes else None,
+        dec_column=axes[1].name if axes else None,
+        frame=frame,
+        splits=[
+            Split(group, span, rules, chunk_bytes, texts if group[0].notation else frozenset())
+            for group, span in divide(sources, chunk_bytes, workers)
+        ],
+        columns=columns,
+        sampled=sampled,
+        notes={note: note for note in notes} | text_warnings(schema, sampled),
+    )
+
+
+def _reader(spec: InputSpec) -> InputReader | None:
+    check_reader(spec.reader)
+    if not spec.paths:
+        raise ArgumentError("There are no inputs. Name a file, a folder or a pattern.")
+    if spec.bad_rows not in ("fail", "skip"):
+        raise ArgumentError(f"bad_rows is {spec.bad_rows!r}. Choose fail or skip.")
+    try:
+        codecs.lookup(spec.encoding or "utf-8")
+    except LookupError:
+        raise ArgumentError(
+            f"{spec.encoding!r} is no encoding. Use a name such as latin-1 or utf-16."
+        ) from None
+    return get_file_reader(spec.reader) if isinstance(spec.reader, str) else spec.reader
+
+
+def _axes(
+    spec: InputSpec, found: Discovery, headers: Sequence[Source], given: pa.Schema
+) -> tuple[tuple[Axis, ...], str | None]:
+    """The position columns, as the first file that shows any has them, and their frame if it is special."""
+    ra, dec, frame = spec.ra_column, spec.dec_column, None
+    schemas = [
+        pa.schema(
+            given.field(f.name) if f.name in given.names and not f.metadata else f for f in header_fields(h)
+        )
+        for h in headers
+    ]
+    if found.catalogs and not ra and not dec:
+        stored = found.catalogs[0].properties
+        if {stored.ra_column, stored.dec_column} <= set(schemas[0].names):
+            ra, dec = stored.ra_column, stored.dec_column
+            frame = stored.frame if stored.frame in ("galactic", "ecliptic") else None
+    named = {name for name in (ra, dec) if name}
+    fits = (named <= set(schema.names) if named else position_candidates(schema) for schema in schemas)
+    number = next((number for number, fit in enumerate(fits) if fit), None)
+    if number is None and spec.use_healpix_29 and not named:
+        return (), None
+    schema, where = schemas[number or 0], headers[number or 0].location
+    require_columns(named, schema.names, str(where))
+    try:
+        ra, dec = find_position_columns(schema, ra, dec)
+    except DataError as error:
+        if KEY_COLUMN in headers[0].schema.names and number is None:
+            raise DataError(f"{where}: {str(error).removesuffix('.')}, or pass --use-healpix-29.") from None
+        raise DataError(f"{where}: {error}") from None
+    frame = frame or position_frame(schema, ra, dec)
+    units = {field.name: field_meaning(field).get("unit") for field in given}
+    return (Axis(ra, False, frame is None, units.get(ra)), Axis(dec, True, False, units.get(dec))), frame
+
+
+def _rules(
+    spec: InputSpec,
+    reader: InputReader | None,
+    headers: Sequence[Source],
+    axes: tuple[Axis, ...],
+    given: pa.Schema,
+) -> Rules:
+    names = dict.fromkeys(field.name for source in headers for field in header_fields(source, axes))
+    require_columns([name for name in spec.type_map or {} if name != KEY_COLUMN], names, "the input")
+    ours = built_in(reader)
+    types = ours._declared_types(list(names)) if ours else {}
+    types |= {field.name: field.type for field in given if field.type != pa.null() or field.name not in names}
+    types |= {name: arrow_type(kind, name) for name, kind in (spec.type_map or {}).items()}
+    if spec.target_schema is not None:
+        check_against_target(headers, axes, spec.target_schema)
+        types = {field.name: plain_type(field.type) for field in spec.target_schema}
+    types.pop(KEY_COLUMN, None)
+    for axis in axes:
+        if is_text(
+            types.get(axis.name, pa.null())
+        ):  # it says how the angles are written, and they become degrees
+            del types[axis.name]
+    most_rows = ours._most_rows() if ours else None
+    return Rules(
+        axes, spec.use_healpix_29, types, spec.target_schema is not None, spec.bad_rows == "skip", most_rows
+    )
+
+
+def _header_warnings(spec: InputSpec, headers: Sequence[Source], axes: Sequence[Axis]) -> Iterator[str]:
+    """Check what each header says of the positions."""
+    for source in headers:
+        if spec.use_healpix_29 and KEY_COLUMN not in source.schema.names:
+            raise missing_keys(source.location)
+        for axis in axes:
+            field = source.schema.field(axis.name_in(source.schema.names, source.location))
+            axis.check_type(plain_type(field.type), source.location)
+            unit = field_meaning(field).get("unit", "").strip("- ")
+            if axis.scale(field, source.location) is None and unit:
+                yield f"The unit of {axis.name}, {unit!r}, is not known, so it is taken to be degrees."
+
+
+def _sample(sources: Sequence[Source], headers: Sequence[Source], rules: Rules) -> Evidence:
+    """What the first rows of some files show. Equal headers that leave nothing open need no sample."""
+    evidence = Evidence()
+    texts = [source for source in sources if source.notation]
+    chosen = texts[:: max(-(-len(texts) // _FILES_SAMPLED), 1)]
+    if len(headers) > 1 or rules.types or _converts(headers[0], rules):
+        chosen += headers[:_HEADERS_SAMPLED]
+    for source in dict.fromkeys(chosen):
+        cleaner = Cleaner(source, rules, frozenset(), evidence, Evidence())
+        try:
+            if (table := source.sample(_SAMPLE_BYTES)) is not None:
+                cleaner.clean(table)
+        except RowError as error:
+            raise source.located(error, None, 0) from None
+    return evidence
+
+
+def _converts(source: Source, rules: Rules) -> bool:
+    fields = [source.schema.field(axis.name_in(source.schema.names, source.location)) for axis in rules.axes]
+    return any(
+        axis.scale(f, source.location) not in (None, 1) for axis, f in zip(rules.axes, fields, strict=True)
+    )

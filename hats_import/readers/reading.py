@@ -1,0 +1,124 @@
+"""Read one split, in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from hats_core.errors import DataError
+from hats_import.readers.cleaning import Cleaner
+from hats_import.readers.source import MiscutError, RowError, Source
+from hats_import.readers.splits import Split
+from hats_import.readers.types.casts import conform
+from hats_import.readers.types.common import common_type
+from hats_import.readers.types.evidence import Evidence
+
+_SLACK = 1.25  # a split a little larger than was estimated is still one piece
+
+
+class Piece(NamedTuple):
+    """Rows in input order with `_healpix_29` first, and those among them that were rejected."""
+
+    rows: pa.Table
+    rejected: pa.Table | None
+
+
+class SplitReading:
+    """Iterating reads a split as pieces. Afterwards, `report` holds what `InputPlan.settle` needs."""
+
+    def __init__(self, split: Split) -> None:
+        self._split = split
+        self._evidence, self._rejects = Evidence(), Evidence()
+        self._rows_read = self._rows_yielded = 0
+        self._warnings: list[str] = []
+        self.report: dict[str, Any] = {}
+
+    def __iter__(self) -> Iterator[Piece]:
+        split, is_miscut = self._split, False
+        try:
+            for piece in self._pieces():
+                self._rows_yielded += len(piece.rows) + (len(piece.rejected) if piece.rejected else 0)
+                yield piece
+        except MiscutError:
+            is_miscut = True
+        except DataError:
+            if split.sources[0].starts_at_a_row(split.span):
+                raise
+            is_miscut = True  # the fault may lie in the cut; reading the file whole will tell
+        self.report = {
+            "rows_read": self._rows_yielded if is_miscut else self._rows_read,
+            "is_miscut": is_miscut,
+            "columns": self._evidence.to_json(),
+            "rejected_columns": self._rejects.to_json(),
+            "warnings": self._warnings,
+        }
+
+    def _pieces(self) -> Iterator[Piece]:
+        split = self._split
+        most_bytes, most_rows = _SLACK * split.chunk_bytes, split.rules.most_rows or 2**62
+        held: list[Piece] = []
+        held_bytes = held_rows = 0
+        for source in split.sources:
+            for piece, nbytes in self._cleaned(source):
+                if held and (held_bytes + nbytes > most_bytes or held_rows + len(piece.rows) > most_rows):
+                    yield from self._joined(held)
+                    held_bytes = held_rows = 0
+                held.append(piece)
+                held_bytes, held_rows = held_bytes + nbytes, held_rows + len(piece.rows)
+                del piece
+                if held_bytes > 0.7 * split.chunk_bytes and nbytes > 0.4 * split.chunk_bytes:
+                    yield from self._joined(held)  # the next would not fit, so it need not be read first
+                    held_bytes = held_rows = 0
+        yield from self._joined(held)
+
+    def _cleaned(self, source: Source) -> Iterator[tuple[Piece, int]]:
+        split = self._split
+        cleaner = Cleaner(source, split.rules, split.text_columns, self._evidence, self._rejects)
+        try:
+            for table in source.tables(split.span, split.chunk_bytes):
+                for part in _bounded(table, split):
+                    piece = Piece(*cleaner.clean(part))
+                    yield piece, piece.rows.nbytes + (piece.rejected.nbytes if piece.rejected else 0)
+                table = part = piece = None  # type: ignore[assignment]
+        except RowError as error:
+            raise source.located(error, split.span, cleaner.rows_done) from None
+        promised = source.row_count(split.span)
+        if promised not in (None, cleaner.rows_done):
+            raise DataError(
+                f"{source.location} promises {promised:,} rows where {cleaner.rows_done:,} were read. "
+                "Fetch it again."
+            )
+        self._rows_read += cleaner.rows_done
+        if cleaner.keys_disagree and not self._warnings:
+            self._warnings.append(
+                "Some values of _healpix_29 are over 1 arcsec from their rows' positions, so searches may "
+                "miss those rows. Leave out --use-healpix-29 (use_healpix_29) to have them computed."
+            )
+
+    def _joined(self, held: list[Piece]) -> Iterator[Piece]:
+        """Take the pieces that are held, and give them back as few as their types allow."""
+        pieces = held[:]
+        held.clear()
+        if any(piece.rows.schema != pieces[0].rows.schema for piece in pieces):
+            kinds = {name: common_type(ways) for name, ways in self._evidence.columns.items()}
+            if all(kind is not None for kind in kinds.values()):
+                schema = pa.schema([pieces[0].rows.field(0), *kinds.items()])
+                pieces = [Piece(conform(rows, schema), rejected) for rows, rejected in pieces]
+        for _, group in groupby(pieces, lambda piece: piece.rows.schema):
+            rows, rejected = zip(*group, strict=True)
+            table = pa.concat_tables(rows)
+            alike = groupby((each for each in rejected if each), lambda each: each.schema)
+            first, *others = [pa.concat_tables(tables) for _, tables in alike] or [None]
+            yield Piece(table, first)
+            yield from (Piece(table[:0], other) for other in others)
+
+
+def _bounded(table: pa.Table, split: Split) -> Iterator[pa.Table]:
+    """The table in slices no larger than a piece, since a reader may yield any amount at once."""
+    nbytes = table.nbytes
+    count = -(-nbytes // split.chunk_bytes) if nbytes > _SLACK * split.chunk_bytes else 1
+    step = max(min(-(-len(table) // count), split.rules.most_rows or len(table)), 1)
+    return (table.slice(start, step) for start in range(0, len(table), step))

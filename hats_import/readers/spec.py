@@ -1,0 +1,32 @@
+"""What to read, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from hats_core.storage import Location, StorageOptions
+
+if TYPE_CHECKING:
+    from hats_import.readers.classes.base import InputReader
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSpec:
+    """The inputs of a build. Making one touches no file."""
+
+    paths: tuple[Location, ...]  # files, folders, patterns or catalogs
+    reader: InputReader | str | None = None
+    ra_column: str | None = None
+    dec_column: str | None = None
+    use_healpix_29: bool = False
+    schema_file: Location | None = None
+    type_map: Mapping[str, Any] | None = None
+    encoding: str | None = None
+    bad_rows: Literal["fail", "skip"] = "fail"
+    target_schema: pa.Schema | None = None  # of the catalog that the rows will join
+    exclude: tuple[Location, ...] = ()  # folders that are no input, though they lie inside an input folder
+    storage_options: StorageOptions | None = None  # for the paths that index files list

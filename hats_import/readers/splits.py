@@ -1,0 +1,88 @@
+"""Splits: the work of one task, as parts of files and the rules by which their rows are taken."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from hats_core._version import __version__
+from hats_import.readers.placing import Axis
+from hats_import.readers.source import Source, Span
+
+_LEAST_SPLIT_BYTES = 1 << 20  # below this, sharing a job between workers gains nothing
+_MOST_FILES = 256  # in one split: opening them takes time, however small they are
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How rows are taken from any file of a job."""
+
+    axes: tuple[Axis, ...]  # longitude and latitude, or neither
+    use_healpix_29: bool = False
+    types: dict[str, pa.DataType] = field(default_factory=dict)  # those that were asked for
+    is_appending: bool = False  # then `types` has all the columns that there may be
+    skip_bad_rows: bool = False
+    most_rows: int | None = None  # in a piece
+
+    @cached_property
+    def digest(self) -> str:
+        return _digest(__version__, self)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One span of one file, or several whole files."""
+
+    sources: tuple[Source, ...]
+    span: Span
+    rules: Rules
+    chunk_bytes: int
+    text_columns: frozenset[str] = frozenset()  # known to be text, whatever this split's cells look like
+
+    @cached_property
+    def key(self) -> str:
+        """A name for the rows that this split yields, which changes whenever they might."""
+        files = [
+            (str(each.location), each.info, each.format, each.settings, each.notation)
+            + ((each.constants.to_pylist(), each.constants.schema.types) if each.constants else ())
+            for each in self.sources
+        ]
+        return _digest(files, self.span, self.rules.digest, sorted(self.text_columns))
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode(errors="replace")).hexdigest()[:20]
+
+
+def divide(
+    sources: Sequence[Source], chunk_bytes: int, workers: int
+) -> Iterator[tuple[tuple[Source, ...], Span]]:
+    """Cut large files and group small ones, in order, into parts of about `chunk_bytes` in memory."""
+    total = sum(map(_bytes, sources))
+    target = min(chunk_bytes, max(total // workers, _LEAST_SPLIT_BYTES))
+    group: list[Source] = []
+    group_bytes = 0
+    for source in sources:
+        nbytes = _bytes(source)
+        spans = source.cut(max(-(-nbytes // chunk_bytes), round(nbytes / target), 1))
+        is_alike = not group or (source.format, source.notation) == (group[0].format, group[0].notation)
+        if group and (
+            len(spans) > 1 or group_bytes + nbytes > target or len(group) == _MOST_FILES or not is_alike
+        ):
+            yield tuple(group), None
+            group, group_bytes = [], 0
+        if len(spans) > 1:
+            yield from (((source,), span) for span in spans)
+        else:
+            group.append(source)
+            group_bytes += nbytes
+    if group:
+        yield tuple(group), None
+
+
+def _bytes(source: Source) -> int:
+    return source.estimated_bytes + 8 * source.estimated_rows

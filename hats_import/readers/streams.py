@@ -1,0 +1,133 @@
+"""The bytes of a file, decompressed as its name says, and as UTF-8 if they are text."""
+
+import codecs
+import io
+import lzma
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from hats_core.errors import DataError, HatsError
+from hats_core.storage import FileInfo, Location
+
+COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "xz": "xz", "zip": "zip"}
+_TYPICAL_COMPRESSION = 3
+_STEP_BYTES = 4 << 20
+
+
+def split_name(name: str) -> tuple[str, str, str | None]:
+    """A file name's stem, its suffix in lower case, and its compression."""
+    stem, dot, suffix = name.rpartition(".")
+    if compression := COMPRESSIONS.get(suffix.lower()) if dot else None:
+        stem, dot, suffix = stem.rpartition(".")
+    return (stem, suffix.lower(), compression) if dot else (suffix, "", compression)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """How to get at a file's contents. `encoding` is None for UTF-8 and for what is not text."""
+
+    location: Location
+    info: FileInfo
+    compression: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        location: Location,
+        info: FileInfo,
+        compression: str | None = "infer",
+        encoding: str | None = None,
+    ) -> "Stream":
+        if encoding and codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            encoding = None
+        return cls(
+            location, info, split_name(location.name)[2] if compression == "infer" else compression, encoding
+        )
+
+    @property
+    def is_seekable(self) -> bool:
+        return not self.compression and not self.encoding
+
+    @property
+    def estimated_size(self) -> int:
+        return self.info.size * (_TYPICAL_COMPRESSION if self.compression else 1)
+
+    @contextmanager
+    def open(self, start: int = 0) -> Iterator[Any]:
+        """A file to `read` from `start` on. Damage met while it is open raises `DataError`."""
+        with ExitStack() as stack, self._damage_explained():
+            file = stack.enter_context(self.location.open(size=self.info.size))
+            if self.compression:
+                file = stack.enter_context(self._decompressed(file))
+            if self.encoding:
+                file = io.BufferedReader(pa.transcoding_input_stream(_arrow(file), self.encoding, "utf-8"))
+            self.skip(file, start)
+            yield file
+
+    def skip(self, file: Any, nbytes: int) -> None:
+        if self.is_seekable:
+            file.seek(min(file.tell() + nbytes, self.info.size))
+            return
+        while nbytes and (data := file.read(min(nbytes, _STEP_BYTES))):
+            nbytes -= len(data)
+
+    def read(self, nbytes: int, start: int = 0) -> bytes:
+        """At most this many bytes. Memory is taken only for those that exist."""
+        steps = []
+        with self.open(start) as file:
+            while nbytes and (data := file.read(min(nbytes, _STEP_BYTES))):
+                steps.append(data)
+                nbytes -= len(data)
+        return b"".join(steps)
+
+    def size(self, most: int) -> int:
+        """The size of the contents, counted no further than just past `most`."""
+        if self.is_seekable:
+            return self.info.size
+        total = 0
+        with self.open() as file:
+            while total <= most and (data := file.read(_STEP_BYTES)):
+                total += len(data)
+        return total
+
+    def _decompressed(self, file: pa.NativeFile) -> Any:
+        if self.compression == "xz":
+            return lzma.open(file)
+        if self.compression != "zip":
+            return pa.CompressedInputStream(file, self.compression)
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(names) != 1:
+            raise DataError(f"{self.location} holds {len(names)} files, not one. Unpack it first.")
+        return archive.open(names[0])
+
+    @contextmanager
+    def _damage_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except HatsError:
+            raise
+        except UnicodeError:
+            raise undecodable(self.location, self.encoding) from None
+        except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:
+            kind = f" or no {self.compression} file" if self.compression else ""
+            raise DataError(
+                f"{self.location} is damaged, cut short{kind} ({error}). Fetch it again."
+            ) from None
+
+
+def _arrow(file: Any) -> pa.NativeFile:
+    return file if isinstance(file, pa.NativeFile) else pa.PythonFile(file, mode="r")
+
+
+def undecodable(where: object, encoding: str | None) -> DataError:
+    return DataError(
+        f"{where} is not {encoding or 'UTF-8'} text. "
+        "Give its encoding, such as --encoding latin-1, cp1252 or utf-16."
+    )

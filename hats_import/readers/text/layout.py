@@ -1,0 +1,299 @@
+"""How a text file is laid out, found from its first lines: its delimiter, header and first row."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Literal
+
+from hats_core.errors import DataError
+from hats_core.positions import named_pairs
+from hats_import.readers import limits
+from hats_import.readers.source import NotATableError
+from hats_import.readers.text.angles import SEXAGESIMAL
+
+SPACES = " "  # as a delimiter: any run of spaces and tabs
+UNNAMED = "Unnamed: "
+_DELIMITERS = (",", "\t", ";", "|", SPACES)
+_SAMPLE_ROWS = 60
+_NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
+_ANGLE = re.compile(SEXAGESIMAL)
+_RULER = re.compile(r"[\s|+:,;]*[-=]{2,}[-=\s|+:,;]*")
+_ANGLE_UNIT = re.compile(r"""[(\["]?(deg(rees?)?|rad(ians?)?|hourangle|hours?|[hd]+:m+:s+)[)\]"]?""", re.I)
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What a reader's arguments say about its files. Whatever is None is found from each file."""
+
+    delimiter: str | None = None
+    header: int | Literal["infer"] | None = "infer"  # the number of the row with the names; None: no such row
+    names: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
+    skip_lines: int = 0
+    comment: str | None = None
+    quote: str = '"'
+    decimal: str | None = None
+    padded: bool = False
+    null_values: tuple[str, ...] = ()  # these are null in text columns too
+    default_nulls: bool = True
+    compression: str | None = "infer"
+    encoding: str | None = None
+    position_names: tuple[str, ...] = ()  # they mark the header, where the usual names do not
+    spare_names: tuple[str, ...] = ()  # for a file that turns out to have no header
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    first_line: int  # of the rows
+    units: tuple[str, ...] = ()
+    padded: bool = False  # whether the spaces around a cell are no part of it
+    gutters: tuple[int, ...] = ()  # where columns are told apart by place: a blank between each two
+    decimal_comma: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int
+    end: int
+    cells: list[str]
+    is_comment: bool = False
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(is_number(cell) or _ANGLE.match(cell.strip()) for cell in self.cells)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def records(lines: list[str], start: int, delimiter: str, options: TextOptions) -> Iterator[Record]:
+    """The rows from line `start` on, less those that are blank, rulers or comments."""
+    number = start
+    while number < len(lines):
+        text = lines[number].strip()
+        if (
+            not text
+            or text.lstrip(options.quote).startswith(options.comment or "#")
+            or _RULER.fullmatch(text)
+        ):
+            number += 1
+            continue
+        following = (lines[each] for each in range(number, len(lines)))
+        cells, count = _cells(following, delimiter, options)
+        record = Record(number, number + count, cells)
+        number += count
+        if record.filled:
+            yield record
+
+
+def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[list[str], int]:
+    first = next(lines)
+    if options.quote not in first:
+        first = first.partition(options.comment)[0] if options.comment else first
+        return (first.split() if delimiter == SPACES else first.rstrip("\r\n").split(delimiter)), 1
+
+    def shortened() -> Iterator[str]:  # the csv module refuses long fields, and only their ends matter here
+        for line in (first, *islice(lines, 200)):
+            line = re.sub(f"[^{re.escape(options.quote + delimiter)}]{{5000,}}", "...", line)
+            line = re.sub(f"(?<={options.quote}\\[)[^{options.quote}]{{5000,}}", "...", line)
+            yield line.strip().replace("\t", " ") + "\n" if delimiter == SPACES else line
+
+    reader = csv.reader(shortened(), delimiter=delimiter, quotechar=options.quote, skipinitialspace=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        return [first], 1
+
+
+def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout | None:
+    """The layout of the file that starts with these lines; None if they hold no row and no header."""
+    start = options.skip_lines
+    tried = []
+    for delimiter in (options.delimiter,) if options.delimiter else _DELIMITERS:
+        if rows := list(islice(records(lines, start, delimiter, options), _SAMPLE_ROWS)):
+            header, score = _header(lines, rows, delimiter, options)
+            tried.append((score, -len(tried), delimiter, header, rows))
+            if all(score[:3]) and score[3] == 1:
+                break
+    if not tried:
+        return None
+    _, _, delimiter, header, rows = max(tried, key=lambda each: each[:2])
+    if header is None:
+        names = _given_names(rows, options, where)
+        layout = Layout(delimiter, names, start)
+    else:
+        names = options.names or tuple(cell.strip() for cell in header.cells)
+        layout = _past_units(lines, Layout(delimiter, names, header.end), options)
+    limits.check_column_count(len(names), where)
+    return _fitted(lines, layout, header, options)
+
+
+def _header(
+    lines: list[str], rows: list[Record], delimiter: str, options: TextOptions
+) -> tuple[Record | None, tuple[float, ...]]:
+    """The row that holds the names, and a score for how well this delimiter explains the sample."""
+    data = [row for row in rows if row.has_numbers] or rows
+    width, count = Counter(len(row.cells) for row in data[-_SAMPLE_ROWS // 2 :][::-1]).most_common(1)[0]
+    numbers = sum(map(is_number, data[-1].cells))
+    even = (count / len(data[-_SAMPLE_ROWS // 2 :]) if width > 1 else 0, numbers)
+    if options.header is None or (options.names and options.header == "infer"):
+        return None, (width == len(options.names or ()), False, False, *even)
+    if options.header != "infer" and (options.header or options.names):
+        chosen = rows[min(options.header, len(rows) - 1)]
+        return chosen, (False, False, len(chosen.cells) == width > 1, *even)
+
+    def score(row: Record) -> tuple[bool, bool, bool]:
+        names = [cell.strip() for cell in row.cells[: limits.COLUMNS + 1]]
+        named = bool(named_pairs(names)) or not set(names).isdisjoint(options.position_names)
+        fits = len(names) == width and row.filled * 2 > width > 1 and (named or not row.has_numbers)
+        return named and fits, named and (delimiter != SPACES or fits or width > 1), fits
+
+    candidates = []
+    for row in rows:  # only titles may precede the header: never what could be a row of data
+        is_full = len(row.cells) == width and row.filled * 2 > width
+        if (
+            is_full
+            and row.has_numbers
+            and not score(row)[1]
+            and (width > 2 or all(map(is_number, row.cells)))
+        ):
+            break
+        candidates.append(row)
+    if not any(any(score(row)) for row in candidates):
+        candidates += _commented(lines, options.skip_lines, rows[0].line, delimiter, options)
+    best = max(candidates, key=score, default=None)
+    if best is None or (
+        not any(score(best)) and (best.is_comment or best.has_numbers or best is not rows[0])
+    ):
+        return None, (False, False, False, *even)
+    return best, (*score(best), *even)
+
+
+def _commented(lines: list[str], start: int, end: int, delimiter: str, options: TextOptions) -> list[Record]:
+    """The last comments before the rows, nearest first, as they would read without their mark."""
+    texts = (
+        (number, lines[number].lstrip().lstrip(options.comment or "#"))
+        for number in range(end - 1, start - 1, -1)
+    )
+    return [
+        Record(number, end, _cells(iter([text]), delimiter, options)[0], is_comment=True)
+        for number, text in islice(texts, 5)
+        if text.strip()
+    ]
+
+
+def _given_names(rows: list[Record], options: TextOptions, where: object) -> tuple[str, ...]:
+    width = len(rows[0].cells)
+    if names := options.names or (options.spare_names if len(options.spare_names) == width else None):
+        return names
+    if options.header is None:
+        return tuple(map(str, range(width)))
+    if not any(sum(map(is_number, row.cells)) * 2 >= len(row.cells) > 1 for row in rows):
+        raise NotATableError(f"{where} holds no table of delimited text. Name its format with --reader.")
+    limits.check_column_count(width, where)
+    raise DataError(
+        f"{where} has no row of column names before line {rows[0].line + 1} that matches its rows. "
+        "Add one, or give the names with --schema FILE or CsvReader(header=None, column_names=...)."
+    )
+
+
+def _past_units(lines: list[str], layout: Layout, options: TextOptions) -> Layout:
+    """Take a row of units from under the header, as VizieR and spreadsheets write one, and any ruler."""
+    row = next(records(lines, layout.first_line, layout.delimiter, options), None)
+    if row and not row.has_numbers and sum(bool(_ANGLE_UNIT.fullmatch(c.strip())) for c in row.cells) >= 2:
+        units = tuple(re.sub(r"^\((.*)\)$|^\[(.*)\]$", r"\1\2", cell.strip()) for cell in row.cells)
+        if len(units) != len(layout.names):  # between spaces, a column with no unit has no cell
+            units = _units_by_place(lines[layout.first_line - 1], lines[row.line])
+        layout = replace(layout, first_line=row.end, units=units)
+    first = layout.first_line
+    while first < len(lines) and (not lines[first].strip() or _RULER.fullmatch(lines[first])):
+        first += 1
+    return replace(layout, first_line=first)
+
+
+def _units_by_place(header: str, line: str) -> tuple[str, ...]:
+    units = list(re.finditer(r"\S+( \S+)*", line))
+    return tuple(
+        next((unit[0] for unit in units if unit.start() < name.end() and name.start() < unit.end()), "")
+        for name in re.finditer(r"\S+", header)
+    )
+
+
+def _fitted(lines: list[str], layout: Layout, header: Record | None, options: TextOptions) -> Layout:
+    """The layout with what only the rows show: a trailing delimiter, padding, and the decimal mark."""
+    delimiter, names = layout.delimiter, list(layout.names)
+    rows = list(islice(records(lines, layout.first_line, delimiter, options), _SAMPLE_ROWS))
+    widths = {len(row.cells) for row in rows}
+    if widths == {len(names) + 1} and not any(row.cells[-1].strip() for row in rows):
+        names.append("")
+    elif widths == {len(names) - 1} and not names[-1]:
+        names.pop()
+    gutters: tuple[int, ...] = ()
+    if delimiter == SPACES and header and not header.is_comment and rows:
+        is_ruled = any(_RULER.fullmatch(line) for line in lines[header.end : layout.first_line])
+        if is_ruled or widths != {len(names)}:
+            gutters = _gutters(lines, header, layout.first_line, len(names))
+    shown = lines[header.line] if header and not header.is_comment and not options.names else ""
+    padded = (
+        options.padded or bool(gutters) or (delimiter != SPACES and _is_padded(shown, lines, rows, delimiter))
+    )
+    cells = [cell.strip() for row in rows for cell in row.cells]
+    return replace(
+        layout,
+        names=tuple(name or f"{UNNAMED}{number}" for number, name in enumerate(names)),
+        padded=padded,
+        gutters=gutters,
+        decimal_comma=options.decimal == "," if options.decimal else _has_decimal_comma(cells, delimiter),
+    )
+
+
+def _is_padded(header: str, lines: list[str], rows: list[Record], delimiter: str) -> bool:
+    """Whether spaces stand beside the delimiters of the header and rows, or around the rows' numbers."""
+    mark = re.escape(delimiter)
+    beside = re.compile(f"{mark} | {mark}")
+    sample = [re.sub(r'"[^"]*"', "x", lines[row.line]) for row in rows[:5]]
+    if not sample or not all(map(beside.search, sample)):
+        return False
+    around_number = re.compile(rf"(^|{mark})( +[-+\d.]+ *|[-+\d.]+ +)({mark}|$)")
+    return bool(beside.search(re.sub(r'"[^"]*"', "x", header))) or all(map(around_number.search, sample))
+
+
+def _gutters(lines: list[str], header: Record, first_line: int, width: int) -> tuple[int, ...]:
+    """Between each two names of an aligned header, a place that is blank in every line, if that is clear."""
+    rulers = [line for line in lines[header.end : first_line] if _RULER.fullmatch(line)]
+    sample = [line for line in lines[first_line : first_line + 1000] if not line.lstrip().startswith("#")]
+    words = list(re.finditer(r"\S+", lines[header.line]))
+    if len(words) != width or any("\t" in line or '"' in line[:1] for line in sample):
+        return ()
+    taken = {place for line in (*rulers, *sample) for place, mark in enumerate(line) if not mark.isspace()}
+    gutters = []
+    for left, right in pairwise(words):
+        between = "".join("x" if place in taken else " " for place in range(left.end(), right.start()))
+        gaps = sorted(re.finditer(" +", between), key=lambda gap: -len(gap[0]))
+        if not gaps or (len(gaps) > 1 and len(gaps[0][0]) == len(gaps[1][0])):
+            return ()
+        gutters.append(left.end() + (gaps[0].start() + gaps[0].end() - 1) // 2)
+    return tuple(gutters)
+
+
+def _has_decimal_comma(cells: list[str], delimiter: str) -> bool:
+    with_comma = [cell for cell in cells if "," in cell and is_number(cell)]
+    if not with_comma:
+        return False
+    with_point = [cell for cell in cells if "." in cell and is_number(cell)]
+    if any(not re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", cell) for cell in with_point):
+        return False
+    could_be_thousands = all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma)
+    return not could_be_thousands or (delimiter == ";" and not with_point)

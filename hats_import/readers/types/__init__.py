@@ -1,0 +1,1 @@
+"""One type for each column over all inputs, and casts that change no value."""
