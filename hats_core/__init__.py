@@ -21,41 +21,70 @@ from hats_core.errors import (
 
 if TYPE_CHECKING:
     from hats_core.format.properties import Properties
-    from hats_core.query import Catalog, from_astropy, from_dataframe, open_catalog
+    from hats_core.query import (
+        BoxSearch,
+        Catalog,
+        ConeSearch,
+        MOCSearch,
+        OrderSearch,
+        PixelSearch,
+        PolygonSearch,
+        from_astropy,
+        from_dataframe,
+        open_catalog,
+        read_hats,
+        to_association,
+    )
     from hats_core.sky.pixels import Pixel
     from hats_core.verification import verify
 
 __all__ = [
     "AccessError",
     "ArgumentError",
+    "BoxSearch",
     "BusyError",
     "Catalog",
     "CatalogError",
     "CatalogExistsError",
     "ColumnError",
+    "ConeSearch",
     "DataError",
     "HatsError",
     "HatsWarning",
     "LimitError",
+    "MOCSearch",
     "NotFoundError",
+    "OrderSearch",
     "Pixel",
+    "PixelSearch",
+    "PolygonSearch",
     "Properties",
     "StorageError",
     "__version__",
     "from_astropy",
     "from_dataframe",
     "open_catalog",
+    "read_hats",
+    "to_association",
     "verify",
 ]
 
 # Loaded on first use, so that `hats --help` and a Ray worker import no more than they need.
 _HOMES = {
+    "BoxSearch": "query",
     "Catalog": "query",
+    "ConeSearch": "query",
+    "MOCSearch": "query",
+    "OrderSearch": "query",
     "Pixel": "sky.pixels",
+    "PixelSearch": "query",
+    "PolygonSearch": "query",
     "Properties": "format.properties",
     "from_astropy": "query",
     "from_dataframe": "query",
     "open_catalog": "query",
+    "read_hats": "query",
+    "to_association": "query",
     "verify": "verification",
 }
 

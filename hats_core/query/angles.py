@@ -1,0 +1,56 @@
+"""Angles and positions as users give them: plain numbers, astropy quantities or a `SkyCoord`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hats_core.arrays import Floats
+from hats_core.errors import ArgumentError
+
+_ASTROPY_FRAMES = {"equatorial": "icrs", "galactic": "galactic", "ecliptic": "barycentricmeanecliptic"}
+
+
+def to_numbers(value: Any, unit: str, name: str) -> Floats:
+    """Finite angles in a unit, which plain numbers are taken to have."""
+    try:
+        if isinstance(value, list | tuple):
+            return np.array([to_numbers(each, unit, name) for each in value], np.float64)
+        angles = np.asarray(value.to_value(unit) if hasattr(value, "to_value") else value, np.float64)
+        if np.isfinite(angles).all():
+            return angles
+    except (TypeError, ValueError):
+        pass
+    raise ArgumentError(f"{name} must be in {unit}, as finite numbers or an astropy angle, not {value!r}.")
+
+
+def to_number(value: Any, unit: str, name: str) -> float:
+    if (angle := to_numbers(value, unit, name)).ndim:
+        raise ArgumentError(f"{name} must be one angle, not {angle.size}.")
+    return float(angle)
+
+
+def radius_in_arcsec(value: Any, name: str) -> float:
+    if (arcsec := to_number(value, "arcsec", name)) <= 0:
+        raise ArgumentError(f"{name} must be more than 0, not {arcsec:g}.")
+    return min(arcsec, math.nextafter(180 * 3600, math.inf))
+
+
+def check_declinations(dec: Floats | float) -> None:
+    if (beyond := np.abs(dec) > 90).any():
+        raise ArgumentError(f"A declination must be in -90..90 degrees, not {np.extract(beyond, dec)[0]:g}.")
+
+
+def is_sky_coord(value: Any) -> bool:
+    return hasattr(value, "transform_to")
+
+
+def sky_coord_to_degrees(position: Any, frame: str) -> tuple[Floats, Floats]:
+    """The longitude and latitude of a `SkyCoord` in a catalog's frame."""
+    if frame not in _ASTROPY_FRAMES:
+        raise ArgumentError(f"The catalog's frame, {frame!r}, is not known. Give the position as numbers.")
+    from astropy.coordinates import SkyCoord
+
+    # Without merging, an equinox of the position's own frame does not become the ecliptic's.
+    spherical = SkyCoord(position).transform_to(_ASTROPY_FRAMES[frame], merge_attributes=False).spherical
+    return spherical.lon.deg, spherical.lat.deg
