@@ -99,7 +99,7 @@ def finish_table(destination: Destination, draft: Draft, extras: Extras) -> Prop
             properties.stamped(_size(destination, draft.leaves)),
             draft.schema,
             tiles,
-            _picture_map(draft),
+            picture_map(draft.skymap_order or 0, draft.skymap) if draft.skymap else None,
             column_ranges(statistics),
         )
         for name, data in extras.illustrate(overview).items():
@@ -229,10 +229,8 @@ def _write_thumbnail(destination: Destination, draft: Draft) -> None:
     write_parquet(destination.add(layout.THUMBNAIL), draft.schema, [table.combine_chunks()])
 
 
-def _picture_map(draft: Draft) -> SkyMap | None:
-    """The sky map, summed up if it has more cells than a picture could show."""
-    if not draft.skymap or draft.skymap_order is None:
-        return None
-    occupied = sum(len(piece.cells) for piece in draft.skymap())
-    order = min(draft.skymap_order, _PICTURE_ORDER) if occupied > 1_000_000 else draft.skymap_order
-    return SkyMap.total(order, (piece.at(order) for piece in draft.skymap()))
+def picture_map(order: int, pieces: SkyMapPieces) -> SkyMap:
+    """A sky map, summed up if it has more cells than a picture could show."""
+    if sum(len(piece.cells) for piece in pieces()) > 1_000_000:
+        order = min(order, _PICTURE_ORDER)
+    return SkyMap.total(order, (piece.at(order) for piece in pieces()))

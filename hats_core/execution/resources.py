@@ -11,6 +11,7 @@ from hats_core.errors import ArgumentError
 MB = 1 << 20
 PROCESS_BYTES = 160 * MB  # the interpreter and its libraries
 LEAST_TASK_BYTES = 64 * MB
+CHUNKS_PER_TASK = 10
 LEAST_MEMORY = PROCESS_BYTES + LEAST_TASK_BYTES
 _DEFAULT_SHARE = 0.5
 _CGROUP = Path("/sys/fs/cgroup")
@@ -88,4 +89,4 @@ def chunk_bytes(task_memory: int) -> int:
     A task keeps several copies while it decodes, sorts and encodes, and its allocator keeps more.
     Past the cap, larger chunks only fall out of the processor's caches.
     """
-    return min(task_memory // 10, 32 * MB)
+    return min(task_memory // CHUNKS_PER_TASK, 32 * MB)

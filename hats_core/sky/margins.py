@@ -42,7 +42,9 @@ def tiles_around(homes: Tiles, tiles: Tiles, radius_arcsec: float) -> Ints:
         cells = np.append(cells, healpix.neighbours(cells, level))
         ranges.append(np.add.outer(cells[cells >= 0], [0, 1]) << healpix.key_shift(level))
     starts, ends = merge_ranges(np.concatenate(ranges)).T
-    spans = np.stack([np.searchsorted(tiles.ends, starts, side="right"), np.searchsorted(tiles.starts, ends)], 1)
+    spans = np.stack(
+        [np.searchsorted(tiles.ends, starts, side="right"), np.searchsorted(tiles.starts, ends)], 1
+    )
     return np.concatenate([np.empty(0, np.int64), *(np.arange(*span) for span in merge_ranges(spans))])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from hats_core.sky.pixels import Pixel, Tiles, merge_ranges, ranges_touch
 USUAL_HIGHEST_ORDER = 10
 DEEPEST_ORDER = 18  # LSDB's searches slow down beyond this, and run out of memory at 29
 _ORDERS_PER_COUNT = 3
-_WHOLE_SKY = np.array([[0, KEY_END]])
+WHOLE_SKY = np.array([[0, KEY_END]])
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,14 @@ class Histogram:
     def select(self, which: Mask) -> Histogram:
         return Histogram(self.order, self.cells[which], self.rows[which], self.nbytes[which])
 
-    def __add__(self, other: Histogram) -> Histogram:
-        cells = np.concatenate([self.cells, other.cells])
-        order = np.argsort(cells, kind="stable")
-        rows, nbytes = np.concatenate([self.rows, other.rows]), np.concatenate([self.nbytes, other.nbytes])
-        return Histogram(self.order, cells[order], rows[order], nbytes[order]).at(self.order)
+    @staticmethod
+    def total(parts: Sequence[Histogram]) -> Histogram:
+        """The sum of histograms of one order."""
+        cells, rows, nbytes = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "rows", "nbytes")
+        )
+        by_cell, order = np.argsort(cells, kind="stable"), parts[0].order
+        return Histogram(order, cells[by_cell], rows[by_cell], nbytes[by_cell]).at(order)
 
     @property
     def ranges(self) -> Ints:
@@ -111,7 +114,7 @@ class _Counts:
 
     def __init__(self, coarse: Histogram, count: Counter) -> None:
         self._count = count
-        self._known = [(_WHOLE_SKY, coarse)]
+        self._known = [(WHOLE_SKY, coarse)]
 
     def within(self, ranges: Ints, order: int) -> Histogram:
         """The cells of `order` in `ranges`, which must be made of whole cells of that order."""
@@ -139,7 +142,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
     if not len(coarse.cells):
         return Partition.of([coarse])
     if tiling.fixed_order is not None:
-        return Partition.of([counts.within(_WHOLE_SKY, tiling.fixed_order)])
+        return Partition.of([counts.within(WHOLE_SKY, tiling.fixed_order)])
     existing = Tiles.of(tiling.existing)
     shrink_until = -1
     if not tiling.growing:
@@ -148,7 +151,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
     deepest = (
         max(DEEPEST_ORDER, tiling.lowest_order) if tiling.highest_order is None else tiling.highest_order
     )
-    level = counts.within(_WHOLE_SKY, tiling.lowest_order)
+    level = counts.within(WHOLE_SKY, tiling.lowest_order)
     if level.touching(existing.select(existing.orders < tiling.lowest_order).ranges).any():
         raise ArgumentError(
             f"Rows fall in one of existing_pixels that is shallower than lowest_healpix_order "
@@ -175,7 +178,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
 
 def _even_order(counts: _Counts, tiling: Tiling) -> int:
     """The shallowest order below the lowest at which no cell passes the threshold, or else the map's."""
-    crowded = counts.within(_WHOLE_SKY, tiling.lowest_order)
+    crowded = counts.within(WHOLE_SKY, tiling.lowest_order)
     crowded = crowded.select(tiling.over(crowded))
     for order in range(tiling.lowest_order + 1, tiling.map_order + 1):
         if len(crowded.cells):

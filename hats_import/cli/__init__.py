@@ -51,7 +51,7 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 when it is done, 1 if the data or catalog is at fault, and 2 if the call is."""
+    """Run a command. Returns 0 when done, 1 if the data or catalog is at fault, and 2 if the call is."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", HatsWarning)

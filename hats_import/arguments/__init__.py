@@ -1,0 +1,1 @@
+"""The public settings. Making or changing them touches no file."""

@@ -1,0 +1,202 @@
+"""The arguments that import a catalog, re-tile one, or add rows to one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Self
+
+from hats_core.dataset import open_table
+from hats_core.errors import ArgumentError, listed
+from hats_core.format.properties import Properties
+from hats_core.format.provenance import sound_properties
+from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
+from hats_core.sky.partitioning import Tiling
+from hats_core.sky.pixels import Pixel, Tiles
+from hats_core.storage import Location, PathLike
+from hats_import.arguments import checks
+from hats_import.arguments.inputs import InputArguments
+from hats_import.arguments.runtime import RuntimeArguments
+
+_REQUIRED_LINKS = ("primary_table", "primary_column", "join_table", "join_column")
+_CARRIED = (
+    *_REQUIRED_LINKS,
+    *("primary_column_in_leaves", "join_column_in_leaves", "max_separation_arcsec"),
+    *("default_columns", "survey_id_columns"),
+)
+
+
+@dataclass
+class ImportArguments(InputArguments, RuntimeArguments):
+    """Import survey files as a catalog. See `InputArguments` and `RuntimeArguments` for the rest.
+
+    Parameters
+    ----------
+    pixel_threshold, byte_pixel_threshold
+        The most rows in a tile; or else the most bytes, in memory.
+    lowest_healpix_order, highest_healpix_order, constant_healpix_order
+        Bounds on the tiles' orders. With no highest order, a crowded spot is split down to order 18.
+    drop_empty_siblings
+        Shrink a tile around its rows.
+    existing_pixels
+        `(order, pixel)` pairs that stay tiles if they get rows.
+    sort_columns
+        Columns that order the rows which share a `_healpix_29`.
+    debug_stats_only
+        Write the properties, the partition list and the sky maps, but no rows.
+    """
+
+    _KINDS: ClassVar[tuple[str, ...]] = ("object", "source", "map")
+
+    _: KW_ONLY
+    catalog_type: str = "object"
+    sort_columns: str | Sequence[str] | None = None
+    add_healpix_29: bool = True
+    pixel_threshold: int = 1_000_000
+    byte_pixel_threshold: int | None = None
+    lowest_healpix_order: int = 0
+    highest_healpix_order: int | None = None
+    constant_healpix_order: int = -1
+    drop_empty_siblings: bool = True
+    existing_pixels: Sequence[Any] | None = None
+    debug_stats_only: bool = False
+    run_stages: Sequence[str] = field(default_factory=list)
+
+    def _check(self) -> None:
+        super()._check()
+        checks.one_of("catalog_type", self.catalog_type, self._KINDS)
+        checks.refuse("a rerun finds the stages that are left by itself", run_stages=self.run_stages)
+        checks.column_names("sort_columns", self.sort_columns)
+        options, order = self._table_options(), self._tiling().map_order
+        if max(options.skymap_alt_orders, default=0) > order:
+            raise ArgumentError(
+                f"skymap_alt_orders may be no deeper than the sky map, which is of order {order}."
+            )
+        if self.debug_stats_only:
+            checks.refuse(
+                "debug_stats_only writes no rows",
+                create_thumbnail=options.thumbnail,
+                create_per_partition_stats=options.statistics,
+                **{f"Creating {name}": True for name in options.illustrations},
+            )
+
+    def _tiling(self) -> Tiling:
+        highest, constant, nbytes = (
+            self.highest_healpix_order,
+            self.constant_healpix_order,
+            self.byte_pixel_threshold,
+        )
+        if highest is not None:
+            highest = checks.whole_number("highest_healpix_order", highest, 0, KEY_ORDER)
+        constant = checks.whole_number(
+            "constant_healpix_order", -1 if constant is None else constant, -1, KEY_ORDER
+        )
+        rows = checks.whole_number("pixel_threshold", self.pixel_threshold, 1)
+        deepest = KEY_ORDER if highest is None else highest
+        tiling = Tiling(
+            threshold=rows if nbytes is None else checks.whole_number("byte_pixel_threshold", nbytes, 1),
+            by_bytes=nbytes is not None,
+            lowest_order=checks.whole_number("lowest_healpix_order", self.lowest_healpix_order, 0, deepest),
+            highest_order=highest,
+            constant_order=None if constant < 0 else constant,
+            drop_empty_siblings=bool(self.drop_empty_siblings),
+            existing=tuple(
+                dict.fromkeys(map(Pixel.of, () if self.existing_pixels is None else self.existing_pixels))
+            ),
+        )
+        _check_existing(tiling)
+        return tiling
+
+    @classmethod
+    def reimport_from_hats(cls, path: PathLike, output_dir: PathLike, **kwargs: Any) -> Self:
+        """Arguments that tile the catalog at `path` anew, below `output_dir`. Its properties are read now.
+
+        The name, kind, position columns, suffix and descriptive properties carry over; `kwargs` override.
+        """
+        table = open_table(path, kwargs.get("storage_options"))
+        old = table.properties
+        if table.kind not in cls._KINDS or not old.has_leaves:
+            raise ArgumentError(
+                f"{cls.__name__} re-tiles the rows of a table of kind {listed(cls._KINDS)}, "
+                f"but {table.location} is of kind {table.kind}{'' if old.has_leaves else ', with no leaves'}."
+            )
+        carried = old.descriptive().replace(**{name: getattr(old, name) for name in _CARRIED})
+        ra, dec = table.reader.position_columns or (None, None)
+        arguments = {
+            "input_path": table.location,
+            "output_path": output_dir,
+            "output_artifact_name": old.name,
+            "catalog_type": table.kind,
+            "ra_column": ra,
+            "dec_column": dec,
+            "use_healpix_29": KEY_COLUMN in table.schema.names
+            and not {"ra_column", "dec_column"} & set(kwargs),
+            "npix_suffix": old.suffix,
+            "expected_total_rows": old.total_rows or 0,
+            **kwargs,
+            "addl_hats_properties": {
+                **sound_properties(carried),
+                **(kwargs.get("addl_hats_properties") or {}),
+            },
+        }
+        return cls(**arguments)
+
+
+def _check_existing(tiling: Tiling) -> None:
+    existing = Tiles.of(tiling.existing)
+    if overlaps := existing.overlaps():
+        raise ArgumentError(f"existing_pixels must not overlap, but {overlaps[0][0]} holds {overlaps[0][1]}.")
+    if tiling.fixed_order is not None and (existing.orders != tiling.fixed_order).any():
+        raise ArgumentError(
+            f"existing_pixels has pixels that are not of the constant order {tiling.fixed_order}."
+        )
+    if tiling.highest_order is not None and existing.orders.max(initial=0) > tiling.highest_order:
+        raise ArgumentError("existing_pixels has pixels deeper than highest_healpix_order. Raise that order.")
+
+
+@dataclass
+class AssociationArguments(ImportArguments):
+    """Import an association, a table of links between two catalogs; usually through `reimport_from_hats`."""
+
+    _KINDS: ClassVar[tuple[str, ...]] = ("association",)
+
+    _: KW_ONLY
+    catalog_type: str = "association"
+    should_write_skymap: bool = False
+
+    def _check(self) -> None:
+        super()._check()
+        given = self._table_options().properties
+        if missing := [Properties.fields()[name] for name in _REQUIRED_LINKS if not getattr(given, name)]:
+            raise ArgumentError(f"An association needs {listed(missing)} in addl_hats_properties.")
+
+
+@dataclass
+class AppendArguments(InputArguments):
+    """Merge the rows of survey files into the catalog or collection at `catalog_path`.
+
+    Parameters
+    ----------
+    pixel_threshold
+        The most rows in a tile that gains rows; by default the catalog's own threshold.
+    force
+        Append files even if the catalog holds their rows already.
+    """
+
+    catalog_path: PathLike | None = None
+    _: KW_ONLY
+    pixel_threshold: int | None = None
+    force: bool = False
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        return [self.catalog_path, *super()._paths()]
+
+    def _output(self) -> Location:
+        assert self.catalog_path is not None
+        return self._locate(self.catalog_path)
+
+    def _check(self) -> None:
+        checks.require("catalog_path", self.catalog_path)
+        super()._check()
+        if self.pixel_threshold is not None:
+            checks.whole_number("pixel_threshold", self.pixel_threshold, 1)

@@ -1,0 +1,191 @@
+"""The arguments of a collection: a catalog with its margins and indexes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from hats_core.errors import ArgumentError
+from hats_core.storage import Location
+from hats_import.arguments import checks
+from hats_import.arguments.catalog import ImportArguments
+from hats_import.arguments.members import (
+    IndexArguments,
+    MarginCacheArguments,
+    margin_arcsec,
+    require_listable,
+)
+from hats_import.arguments.runtime import JobArguments, RuntimeArguments
+
+_PARQUET = ("write_table_kwargs", "row_group_kwargs")
+# One job builds all the members, so these cannot differ among them.
+_WHOLE_JOB = tuple(each.name for each in fields(JobArguments) if each.name not in _PARQUET)
+_NOT_FOR_MARGINS = ("skymap_alt_orders", "create_skymap_png")
+_NOT_FOR_INDEXES = (
+    *_NOT_FOR_MARGINS,
+    *("create_partition_info_png", "create_per_partition_stats", "create_metadata", "create_thumbnail"),
+    *("npix_parquet_name", "row_group_kwargs"),
+)
+_OWN_KEYS = ("obs_collection", "default_margin", "default_index", "all_extensions")
+_UNITS = (("deg", 3600.0), ("arcmin", 60.0), ("arcs", 1.0), ("msec", 0.001))
+
+
+@dataclass(frozen=True)
+class Member:
+    """A table of a collection: one to build, or with no arguments one that exists."""
+
+    location: Location
+    arguments: Any = None
+    wanted: Any = None  #: a margin's threshold or an index's column, if it was given
+
+
+@dataclass
+class CollectionArguments(RuntimeArguments):
+    """Build a catalog with its margins and indexes from one reading of the input, or add to a collection.
+
+    Call `catalog` once, then `add_margin` and `add_index` as often as needed. Members inherit this
+    object's options. A member that is finished already is kept, unless `overwrite` is set.
+    """
+
+    _catalog: dict[str, Any] | None = field(default=None, init=False, repr=False)
+    _margins: list[dict[str, Any]] = field(default_factory=list, init=False, repr=False)
+    _indexes: list[dict[str, Any]] = field(default_factory=list, init=False, repr=False)
+    _default_margin: int | None = field(default=None, init=False, repr=False)
+    _handed_out: dict[Location, Any] = field(default_factory=dict, init=False, repr=False)
+    _reuses_members: bool = field(default=True, init=False, repr=False)
+
+    def catalog(self, **kwargs: Any) -> Self:
+        """Give the main catalog: `ImportArguments`' arguments, or a finished one's `catalog_path`."""
+        if self._catalog is not None:
+            raise ArgumentError("A collection has one main catalog. Call catalog() once.")
+        self._catalog = self._hoisted(kwargs)
+        try:
+            self._main()
+        except Exception:
+            self._catalog = None
+            raise
+        return self
+
+    def add_margin(self, is_default: bool = False, **kwargs: Any) -> Self:
+        """Add a margin, with `MarginCacheArguments`' arguments or a finished one's `catalog_path`."""
+        if is_default and self._default_margin is not None:
+            raise ArgumentError("Only one margin can be the default.")
+        if not {"margin_threshold", "margin_order", "catalog_path"} & set(kwargs):
+            raise ArgumentError("add_margin needs margin_threshold or margin_order.")
+        self._margin_members([*self._margins, self._hoisted(kwargs)])
+        self._default_margin = len(self._margins) if is_default else self._default_margin
+        self._margins.append(kwargs)
+        return self
+
+    def add_index(self, **kwargs: Any) -> Self:
+        """Add an index, with the arguments of `IndexArguments`, or its column and `catalog_path`."""
+        checks.require("indexing_column", kwargs.get("indexing_column"))
+        require_listable(kwargs["indexing_column"])
+        self._index_members([*self._indexes, self._hoisted(kwargs)])
+        self._indexes.append(kwargs)
+        return self
+
+    def get_catalog_args(self) -> ImportArguments | None:
+        """The main catalog's arguments, or None if it is one that exists."""
+        return next(iter(self._hand_out([self._main()])), None)
+
+    def get_margin_args(self) -> list[MarginCacheArguments]:
+        return self._hand_out(self._margin_members())
+
+    def get_index_args(self) -> list[IndexArguments]:
+        return self._hand_out(self._index_members())
+
+    def _hand_out(self, members: list[Member]) -> list[Any]:
+        """The build uses these same objects, so that a caller's changes to them hold."""
+        return [self._handed_out.setdefault(m.location, m.arguments) for m in members if m.arguments]
+
+    def _member(self, arguments: RuntimeArguments, wanted: Any = None) -> Member:
+        arguments = self._handed_out.get(arguments._output(), arguments)
+        arguments._check()
+        return Member(arguments._output(), arguments, wanted)
+
+    def _hoisted(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Take the job's own settings from a member's arguments, and make them the collection's."""
+        defaults = JobArguments()
+        for name in _WHOLE_JOB:
+            if name in kwargs:
+                if getattr(self, name) not in (getattr(defaults, name), kwargs[name]):
+                    raise ArgumentError(f"{name} is one setting for the whole collection. Give it once.")
+                setattr(self, name, kwargs.pop(name))
+        return kwargs
+
+    def _inherited(self, kwargs: dict[str, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
+        names = [each.name for each in fields(RuntimeArguments) if each.name not in without]
+        shared = {
+            key: value for key, value in (self.addl_hats_properties or {}).items() if key not in _OWN_KEYS
+        }
+        inherited = {name: getattr(self, name) for name in names}
+        inherited |= {"output_path": self._output(), "addl_hats_properties": shared}
+        if "output_path" in kwargs and self._locate(kwargs["output_path"]) != self._output():
+            raise ArgumentError(
+                "A member is built in its collection's folder. Leave out output_path, or build it apart and "
+                "give its catalog_path."
+            )
+        return inherited | kwargs
+
+    def _existing(self, kwargs: dict[str, Any], wanted: Any = None) -> Member:
+        return Member(self._locate(kwargs["catalog_path"]), None, wanted)
+
+    def _main(self) -> Member:
+        if self._catalog is None:
+            raise ArgumentError("Call catalog() first, to give the collection its main catalog.")
+        if "catalog_path" in self._catalog:
+            return self._existing(self._catalog)
+        if set(self._catalog) <= {"output_artifact_name"}:
+            return Member(
+                self._output() / self._catalog.get("output_artifact_name", self.output_artifact_name)
+            )
+        return self._member(ImportArguments(**self._inherited(self._catalog)))
+
+    def _derived(self, kind: type, kwargs: dict[str, Any], name: str, without: tuple[str, ...]) -> Any:
+        main = self._main().location
+        if self._locate(kwargs.get("input_catalog_path", main)) != main:
+            raise ArgumentError(
+                "A member is built from its collection's main catalog. Leave out input_catalog_path."
+            )
+        own = {"output_artifact_name": member_name(main, name), "input_catalog_path": main}
+        return kind(**self._inherited(own | kwargs, without))
+
+    def _margin_members(self, given: list[dict[str, Any]] | None = None) -> list[Member]:
+        members, taken = [], set()
+        for kwargs in self._margins if given is None else given:
+            width = None
+            if {"margin_threshold", "margin_order"} & set(kwargs):
+                width = margin_arcsec(kwargs.get("margin_threshold"), kwargs.get("margin_order", -1))
+            if "catalog_path" in kwargs or width is None:
+                members.append(self._existing(kwargs, width))
+                continue
+            name = f"{width:g}arcs" if angle_name(width) in taken else angle_name(width)
+            taken.add(name)
+            arguments = self._derived(MarginCacheArguments, kwargs, name, _NOT_FOR_MARGINS)
+            members.append(self._member(arguments, width))
+        return members
+
+    def _index_members(self, given: list[dict[str, Any]] | None = None) -> list[Member]:
+        members: list[Member] = []
+        for kwargs in self._indexes if given is None else given:
+            column = kwargs["indexing_column"]
+            if any(member.wanted == column for member in members):
+                raise ArgumentError(f"The collection is given two indexes on {column}. Give one.")
+            if "catalog_path" in kwargs:
+                members.append(self._existing(kwargs, column))
+            else:
+                arguments = self._derived(IndexArguments, kwargs, column, _NOT_FOR_INDEXES)
+                members.append(self._member(arguments, column))
+        return members
+
+
+def member_name(catalog: Location, suffix: str) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{catalog.name}_{suffix}")
+
+
+def angle_name(arcsec: float) -> str:
+    """Such as `5arcs`: cut down to a whole number of the largest unit that fits."""
+    unit, size = next((pair for pair in _UNITS if arcsec >= pair[1]), _UNITS[-1])
+    return f"{int(arcsec / size + 1e-9)}{unit}"

@@ -1,0 +1,86 @@
+"""The arguments that say which files are read, and how."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from hats_core.errors import ArgumentError
+from hats_core.storage import Location, PathLike
+from hats_import.arguments import checks
+from hats_import.arguments.runtime import JobArguments
+from hats_import.readers import InputSpec, check_reader
+
+
+@dataclass
+class InputArguments(JobArguments):
+    """Survey files to read.
+
+    Parameters
+    ----------
+    input_path, input_file_list
+        A file, a folder or a glob; or else a list of them.
+    file_reader
+        A reader or its name; by default it is chosen from the files.
+    ra_column, dec_column
+        The position columns; by default they are found from UCDs and usual names.
+    use_healpix_29
+        Place rows by their own `_healpix_29` column.
+    use_schema_file, type_map
+        Column types that take the place of inferred ones.
+    bad_rows
+        ``"fail"``, or ``"skip"`` to keep rows with no valid position in `rejected_rows.parquet`.
+    expected_total_rows
+        If not 0, the run fails unless the input has this many rows.
+    """
+
+    _: KW_ONLY
+    input_path: PathLike | None = None
+    input_file_list: Sequence[PathLike] = field(default_factory=list)
+    file_reader: Any = None
+    ra_column: str | None = None
+    dec_column: str | None = None
+    use_healpix_29: bool = False
+    use_schema_file: PathLike | None = None
+    type_map: Mapping[str, Any] | None = None
+    encoding: str | None = None
+    bad_rows: str = "fail"
+    expected_total_rows: int = 0
+
+    def _inputs(self) -> list[PathLike]:
+        given: Any = self.input_file_list
+        if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
+            given = [] if given is None else [given]
+        elif not isinstance(given, list):
+            given = self.input_file_list = list(given)  # a generator gives its paths only once
+        if bool(self.input_path) == bool(given):
+            raise ArgumentError("Give exactly one of input_path and input_file_list, with at least one path.")
+        return given or [self.input_path]
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        return [*super()._paths(), *self._inputs(), self.use_schema_file or None]
+
+    def _check(self) -> None:
+        super()._check()
+        checks.one_of("bad_rows", self.bad_rows, ("fail", "skip"))
+        checks.whole_number("expected_total_rows", self.expected_total_rows or 0, 0)
+        if self.file_reader is not None:
+            check_reader(self.file_reader)
+
+    def _input_spec(self, exclude: tuple[Location, ...]) -> InputSpec:
+        options = self._storage_options()
+        return InputSpec(
+            paths=tuple(Location.of(path, options) for path in self._inputs()),
+            reader=self.file_reader,
+            ra_column=self.ra_column,
+            dec_column=self.dec_column,
+            use_healpix_29=self.use_healpix_29,
+            schema_file=Location.of(self.use_schema_file, options) if self.use_schema_file else None,
+            type_map=self.type_map,
+            encoding=self.encoding,
+            bad_rows="skip" if self.bad_rows == "skip" else "fail",
+            exclude=exclude,
+            storage_options=options,
+        )

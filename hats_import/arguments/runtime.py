@@ -1,0 +1,263 @@
+"""The arguments that every build takes: where it writes, how, and with what resources."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hats_core.errors import ArgumentError
+from hats_core.execution import Resources
+from hats_core.format import layout
+from hats_core.format.properties import Properties
+from hats_core.format.provenance import checked_properties
+from hats_core.sky.healpix import KEY_ORDER
+from hats_core.storage import Location, PathLike, StorageOptions, route_options
+from hats_import.arguments import checks
+from hats_import.shuffle import digest
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How one table is written, whatever its kind."""
+
+    properties: Properties  #: the provider's own, with the name and the suffix
+    leaf_name: str | None = None
+    writer_arguments: Mapping[str, Any] = field(default_factory=dict)
+    group_rows: int | None = None
+    group_order_delta: int | None = None
+    skymap: bool = True
+    skymap_alt_orders: tuple[int, ...] = ()
+    metadata: bool = True
+    thumbnail: bool = False
+    statistics: bool = False
+    illustrations: frozenset[str] = frozenset()  #: the file names of the pictures and pages
+
+
+@dataclass
+class JobArguments:
+    """What a job may use, and how it shows progress.
+
+    Parameters
+    ----------
+    workers
+        Tasks at once; by default one for each core. `dask_n_workers` times `dask_threads_per_worker`
+        is another way to give it.
+    memory_limit
+        The budget on each machine, in bytes or as text such as ``"8GB"``; by default half its memory.
+    ray_address
+        A Ray cluster to run on, or ``"local"`` to start one.
+    storage_options
+        Options for fsspec, or a mapping from protocol to them.
+    tmp_dir, resume_tmp
+        Where the scratch files and the records of finished tasks go; by default in the output.
+    resume
+        Whether to keep what an unfinished run of the job left.
+    """
+
+    _: KW_ONLY
+    write_table_kwargs: Mapping[str, Any] | None = None
+    row_group_kwargs: Mapping[str, int] | None = None
+    tmp_dir: PathLike | None = None
+    resume: bool = True
+    resume_tmp: PathLike | None = None
+    delete_intermediate_parquet_files: bool = True
+    delete_resume_log_files: bool = True
+    progress_bar: bool = True
+    simple_progress_bar: bool = False
+    tqdm_kwargs: Mapping[str, Any] | None = None
+    workers: int | None = None
+    memory_limit: int | str | None = None
+    ray_address: str | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+    dask_tmp: PathLike | None = None
+    dask_n_workers: int | None = None
+    dask_threads_per_worker: int | None = None
+    completion_email_address: str = ""
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    def _check(self) -> None:
+        """Raise for any argument that is wrong. `pipeline` calls this again, since arguments can change."""
+        checks.refuse(
+            "send mail from your script once pipeline returns",
+            completion_email_address=self.completion_email_address,
+        )
+        self._resources()
+        self._row_groups()
+        for path in self._paths():
+            if path is not None:
+                Location.of(path)
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        """Every path given. Options that name no protocol are for the first remote one."""
+        return [self.tmp_dir or None, self.dask_tmp or None, self.resume_tmp or None]
+
+    def _storage_options(self) -> StorageOptions:
+        return route_options(self.storage_options, self._paths())
+
+    def _locate(self, path: PathLike) -> Location:
+        return Location.of(path, self._storage_options())
+
+    def _resources(self) -> Resources:
+        workers = self.workers
+        dask = {
+            "dask_n_workers": self.dask_n_workers,
+            "dask_threads_per_worker": self.dask_threads_per_worker,
+        }
+        if any(value is not None for value in dask.values()):
+            processes, threads = (checks.whole_number(k, 1 if v is None else v, 1) for k, v in dask.items())
+            if workers not in (None, processes * threads):
+                raise ArgumentError("workers and dask_n_workers disagree. Give only workers.")
+            workers = processes * threads
+        return Resources(workers, self.memory_limit, self.ray_address)
+
+    def _scratch(self, output: Location, base: PathLike | None = None) -> Location:
+        """A folder that only jobs for this output use, so that it is safe to delete."""
+        base = base or self.tmp_dir or self.dask_tmp
+        if not base:
+            return output / layout.SCRATCH
+        return self._locate(base) / f"{layout.SCRATCH}-{output.name}-{digest(output)[:8]}"
+
+    def _row_groups(self) -> dict[str, Any]:
+        """The fields of `TableOptions` that say how Parquet is written."""
+        writer, groups = dict(self.write_table_kwargs or {}), dict(self.row_group_kwargs or {})
+        if groups and list(groups) not in (["num_rows"], ["subtile_order_delta"]):
+            raise ArgumentError(
+                f"row_group_kwargs takes one of num_rows and subtile_order_delta, not {groups}."
+            )
+        size = writer.pop("row_group_size", None)
+        rows, delta = groups.get("num_rows", size), groups.get("subtile_order_delta")
+        if size not in (None, rows):
+            raise ArgumentError("row_group_kwargs and write_table_kwargs give two row group sizes. Give one.")
+        checks.refuse(
+            "the build opens its own files", **{key: key in writer for key in ("filesystem", "where")}
+        )
+        return {
+            "writer_arguments": writer,
+            "group_rows": None if rows is None else checks.whole_number("num_rows", rows, 1),
+            "group_order_delta": None
+            if delta is None
+            else checks.whole_number("subtile_order_delta", delta, 0),
+        }
+
+
+@dataclass
+class RuntimeArguments(JobArguments):
+    """The arguments of every build that makes something new, at ``output_path/output_artifact_name``.
+
+    Parameters
+    ----------
+    overwrite
+        Replace a finished catalog there, once the new one is complete.
+    addl_hats_properties
+        More keys for the properties file. They are checked before any row is read.
+    """
+
+    output_path: PathLike | None = None
+    output_artifact_name: str = ""
+    _: KW_ONLY
+    overwrite: bool = False
+    addl_hats_properties: Mapping[str, Any] | None = None
+    npix_suffix: str = layout.DEFAULT_SUFFIX
+    npix_parquet_name: str | None = None
+    should_write_skymap: bool = True
+    skymap_alt_orders: Sequence[int] | None = None
+    create_metadata: bool = True
+    create_thumbnail: bool = False
+    create_per_partition_stats: bool = False
+    create_skymap_png: bool = False
+    create_partition_info_png: bool = False
+    create_summary_html: bool = False
+    create_summary_md: bool = False
+
+    @property
+    def catalog_path(self) -> Any:
+        """Where the result goes: a `Path` on a disk, and otherwise of the same kind as `output_path`."""
+        if hasattr(self.output_path, "storage_options"):
+            return self.output_path / self.output_artifact_name  # type: ignore[operator]
+        return _as_path(self._output())
+
+    @property
+    def tmp_path(self) -> Any:
+        """Where the scratch files go."""
+        return _as_path(self._scratch(self._output()))
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        return [self.output_path, *super()._paths()]
+
+    def _output(self) -> Location:
+        assert self.output_path is not None
+        return self._locate(self.output_path) / self.output_artifact_name
+
+    def _check(self) -> None:
+        checks.require("output_path", self.output_path)
+        checks.folder_name("output_artifact_name", self.output_artifact_name)
+        super()._check()
+        if not re.fullmatch(r"/|\.[\w-]+(\.[\w-]+)*", self.npix_suffix):
+            raise ArgumentError(f"npix_suffix must be / or like .parquet, not {self.npix_suffix!r}.")
+        if self.npix_parquet_name is not None:
+            if self.npix_suffix != "/":
+                raise ArgumentError(
+                    "npix_parquet_name names the file in a tile's folder. Set npix_suffix='/' too."
+                )
+            if not re.fullmatch(r"[^._/][^/]*", self.npix_parquet_name):
+                raise ArgumentError(
+                    f"Readers would pass over a file named {self.npix_parquet_name!r}. Rename it."
+                )
+        if not self.should_write_skymap:
+            checks.refuse(
+                "should_write_skymap is off",
+                skymap_alt_orders=self.skymap_alt_orders,
+                create_skymap_png=self.create_skymap_png,
+            )
+        self._table_options()
+
+    def _table_options(self) -> TableOptions:
+        properties = checked_properties(self.addl_hats_properties)
+        orders = {
+            checks.whole_number("skymap_alt_orders", o, 0, KEY_ORDER) for o in self.skymap_alt_orders or ()
+        }
+        illustrations = {
+            layout.SKYMAP_PNG: self.create_skymap_png,
+            layout.PARTITION_PNG: self.create_partition_info_png,
+            layout.SUMMARY_HTML: self.create_summary_html,
+            layout.SUMMARY_MARKDOWN: self.create_summary_md,
+        }
+        return TableOptions(
+            properties.replace(name=properties.name or self.output_artifact_name, suffix=self.npix_suffix),
+            leaf_name=self.npix_parquet_name,
+            skymap=self.should_write_skymap,
+            skymap_alt_orders=tuple(sorted(orders)),
+            metadata=self.create_metadata,
+            thumbnail=self.create_thumbnail,
+            statistics=self.create_per_partition_stats,
+            illustrations=frozenset(name for name, wanted in illustrations.items() if wanted),
+            **self._row_groups(),
+        )
+
+
+def _as_path(location: Location) -> Path | str:
+    return Path(location.url) if location.is_local else location.url
+
+
+@dataclass
+class DerivedArguments(RuntimeArguments):
+    """The arguments of a build that starts from the catalog at `input_catalog_path`."""
+
+    _: KW_ONLY
+    input_catalog_path: PathLike | None = None
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        return [*super()._paths(), self.input_catalog_path]
+
+    def _check(self) -> None:
+        checks.require("input_catalog_path", self.input_catalog_path)
+        super()._check()
+
+    def _input(self) -> Location:
+        assert self.input_catalog_path is not None
+        return self._locate(self.input_catalog_path)

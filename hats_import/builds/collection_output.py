@@ -1,0 +1,46 @@
+"""The root of a collection being written: its properties, pictures and pages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from hats_core.dataset import find_properties, open_table
+from hats_core.dataset.finish import Overview, write_properties
+from hats_core.dataset.overview import overview_of
+from hats_core.dataset.publication import Destination
+from hats_core.format.properties import Properties
+from hats_import.builds.job import Job
+from hats_import.builds.output import TableOutput, illustrations, present_illustrations, refuse_foreign_pages
+
+
+@dataclass
+class CollectionOutput:
+    job: Job
+    destination: Destination
+    pages: frozenset[str] = frozenset()
+    updates: bool = False  #: whether a collection is there, whose pages must be kept true
+    _seen: list[Overview] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        refuse_foreign_pages(self.destination, self.pages)
+        if self.updates:
+            self.pages |= present_illustrations(self.destination.final, self.destination.final.children())
+
+    def watching(self, main: TableOutput) -> TableOutput:
+        """The main table's output, set to pass on what the pages show."""
+        return replace(main, onlooker=self._seen.append) if self.pages else main
+
+    def finish(self, properties: Properties, built: Mapping[str, Properties]) -> None:
+        """`built` has the properties of the members written anew, by name; the others are stored."""
+        root = self.destination.final
+        names = [properties.primary_table, *properties.margins, *properties.indexes.values()]
+        members = (built.get(name) or find_properties(root.resolve(name))[1] for name in names)
+        nbytes = 1024 * sum(member.size_kb or 0 for member in members)
+        with self.job.timed("finish"):
+            if self.pages:
+                main = self._seen[0] if self._seen else overview_of(open_table(root.resolve(names[0])))
+                overview = replace(main, location=root, collection=properties.stamped(nbytes))
+                for name, data in illustrations(self.pages, overview).items():
+                    self.destination.add(name).write_bytes(data)
+            write_properties(self.destination, properties, nbytes)

@@ -1,0 +1,75 @@
+"""Count the rows of runs in the cells of any order, where the coarse histogram is not enough."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Floats, Ints, row_bytes, sum_by_key, to_numpy
+from hats_core.execution import run_stage
+from hats_core.sky.healpix import KEY_COLUMN, KEY_END, key_shift
+from hats_core.sky.partitioning import Counter, Histogram
+from hats_core.sky.pixels import ranges_touch
+from hats_core.storage import Location
+from hats_import.builds.job import Job
+from hats_import.shuffle import Ordering, Run, RunFile
+
+_BIT = 8  # sizes are summed in bits, since a row may have a fraction of a byte
+
+
+@dataclass(frozen=True)
+class _Count:
+    scratch: Location
+    runs: Sequence[Run]
+    ordering: Ordering
+    ranges: Ints
+    order: int
+    exact_bytes: bool
+
+
+def counter(job: Job, runs: Sequence[Run], ordering: Ordering, exact_bytes: bool = False) -> Counter:
+    """Without `exact_bytes`, the bytes of a cell are taken from each run's mean row."""
+    workspace = job.workspace
+    batches = workspace.sizing.batches(np.array([run.size for run in runs]))
+
+    def count(ranges: Ints, order: int) -> Histogram:
+        tasks = [
+            _Count(workspace.scratch, runs[batch], ordering, ranges, order, exact_bytes) for batch in batches
+        ]
+        results = run_stage(workspace.executor, _count, tasks, "count", workspace.progress)
+        total = _total(order, (histogram for _, histogram in results))
+        return Histogram(order, total.cells, total.rows, total.nbytes // _BIT)
+
+    return count
+
+
+def _total(order: int, parts: Iterator[Histogram]) -> Histogram:
+    """Sum as the parts come, so that few are held and the sum is sorted few times."""
+    held = [Histogram(order, *[np.empty(0, np.int64)] * 3)]
+    for part in parts:
+        held.append(part)
+        if sum(len(each.cells) for each in held[1:]) > max(len(held[0].cells), 1 << 18):
+            held = [Histogram.total(held)]
+    return Histogram.total(held)
+
+
+def _count(task: _Count) -> Histogram:
+    return _total(task.order, (part for run in task.runs for part in _count_run(task, run)))
+
+
+def _count_run(task: _Count, run: Run) -> Iterator[Histogram]:
+    file = RunFile(task.scratch, run, task.ordering)
+    starts = np.array([key[0][1] for key in file.first_keys])
+    for number in np.flatnonzero(ranges_touch(starts, np.append(starts[1:] + 1, KEY_END), task.ranges)):
+        batch = file.batch(int(number))
+        cells = to_numpy(batch.column(KEY_COLUMN)) >> key_shift(task.order)
+        occupied, rows = sum_by_key(cells)
+        size: Floats | float = run.size / run.rows
+        if task.exact_bytes:
+            size = row_bytes(pa.Table.from_batches([batch]).drop_columns(KEY_COLUMN))
+        bits = sum_by_key(cells, size * _BIT)[1] if isinstance(size, np.ndarray) else rows * size * _BIT
+        part = Histogram(task.order, occupied, rows, np.rint(bits).astype(np.int64))
+        yield part.select(part.touching(task.ranges))

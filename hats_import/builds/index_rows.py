@@ -1,0 +1,151 @@
+"""The rows of an index: one for each value of a column, or of a nested field, with where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.arrays import contiguous, empty_table, from_numpy, to_numpy
+from hats_core.dataset.columns import column_paths, select
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import ArgumentError, require_columns
+from hats_core.format.layout import ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.sky.pixels import Pixel
+from hats_import.builds.pour import Feed
+from hats_import.shuffle import Ordering, is_sortable
+
+TILE_START = "_hats_tile_start"  # orders the rows of a value in an index that has no `_healpix_29`
+_MARKS_PER_PART = 16
+
+
+@dataclass(frozen=True)
+class IndexSpec:
+    column: str
+    extras: tuple[str, ...] = ()
+    with_key: bool = True
+    with_pixel: bool = True
+    distinct: bool = True
+    part_bytes: int = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class IndexFeed(Feed):
+    reader: LeafReader
+    spec: IndexSpec
+    stored_schema: pa.Schema
+
+    @classmethod
+    def of(cls, reader: LeafReader, spec: IndexSpec) -> IndexFeed:
+        require_columns([spec.column, *spec.extras], column_paths(reader.schema), "the catalog")
+        own = [pa.field(KEY_COLUMN, pa.int64())] if spec.with_key and spec.column != KEY_COLUMN else []
+        own += [pa.field(ORDER_COLUMN, pa.uint8()), pa.field(PIXEL_COLUMN, pa.uint64())] * spec.with_pixel
+        if clashes := {spec.column, *spec.extras} & {each.name for each in own}:
+            raise ArgumentError(f"An index has a column {clashes.pop()} of its own. Choose another column.")
+        columns, _ = _flattened(empty_table(reader.schema), spec)
+        *extras, value = (_field(reader.schema, name, array.type) for name, array in columns.items())
+        for each in [value, *extras] if spec.distinct else [value]:
+            if not is_sortable(each.type):
+                way = (
+                    "Choose one of its fields, as nest.field"
+                    if each is value
+                    else "Set drop_duplicates=False"
+                )
+                raise ArgumentError(
+                    f"An index cannot compare {each.name}, which is of type {each.type}. {way}."
+                )
+        stored = pa.schema([*extras, *own, value])
+        place = KEY_COLUMN if spec.with_key else TILE_START
+        by = dict.fromkeys([spec.column, place, *(spec.extras if spec.distinct else ())])
+        schema = stored if spec.with_key else stored.append(pa.field(TILE_START, pa.int64()))
+        return cls(Ordering(schema, tuple(by), spec.distinct), reader, spec, stored)
+
+    @property
+    def mark_bytes(self) -> int:
+        return self.spec.part_bytes // _MARKS_PER_PART
+
+    @property
+    def columns(self) -> list[str]:
+        places = [KEY_COLUMN] if KEY_COLUMN in self.reader.schema.names else self.reader.place_columns
+        return [self.spec.column, *self.spec.extras, *places]
+
+    def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
+        columns, parents = _flattened(table, self.spec)
+        values = columns[self.spec.column]
+        if self.spec.with_key:
+            keys = self.reader.keys(table)
+            columns.setdefault(KEY_COLUMN, from_numpy(keys if parents is None else keys[parents]))
+        constants = {
+            ORDER_COLUMN: np.uint8(home.order),
+            PIXEL_COLUMN: np.uint64(home.pixel),
+            TILE_START: np.int64(home.start),
+        }
+        schema = self.ordering.schema
+        arrays = [
+            columns[n] if n in columns else from_numpy(np.full(len(values), constants[n]))
+            for n in schema.names
+        ]
+        return self.findable(pa.Table.from_arrays(arrays, schema=schema))
+
+    def findable(self, table: pa.Table) -> pa.Table:
+        """Without the nulls and NaNs, which no look-up can ask for."""
+        values = table[self.spec.column]
+        if values.null_count or pa.types.is_floating(values.type):
+            return table.filter(pc.invert(values.is_null(nan_is_null=True)))
+        return table
+
+
+def _field(schema: pa.Schema, name: str, kind: pa.DataType) -> pa.Field:
+    return pa.field(name, kind, metadata=schema.field(name).metadata if name in schema.names else None)
+
+
+def _flattened(table: pa.Table, spec: IndexSpec) -> tuple[dict[str, pa.Array], np.ndarray | None]:
+    """The extra columns, then the indexed one, with a row for each value; and the row each is from."""
+    nest, values, parents = _elements(table, spec.column)
+    columns = {}
+    for name in spec.extras:
+        if name in table.column_names:
+            array = contiguous(table[name])
+        else:
+            own_nest, array, own_parents = _elements(table, name)
+            if own_parents is not None:
+                if own_nest != nest or parents is None or not np.array_equal(parents, own_parents):
+                    raise ArgumentError(
+                        f"The extra column {name} does not have one value for each of {spec.column}. "
+                        "Leave it out."
+                    )
+                columns[name] = array
+                continue
+        columns[name] = array if parents is None else array.take(from_numpy(parents))
+    return columns | {spec.column: values}, parents
+
+
+def _elements(table: pa.Table, path: str) -> tuple[str, pa.Array, np.ndarray | None]:
+    """The column that a path leads into, its values, and each value's row if they come from lists."""
+    chosen = select(table, [path])
+    array, parents = contiguous(chosen.column(0)), None
+    in_nest = path not in table.column_names
+    while True:
+        if pa.types.is_struct(array.type) and in_nest:
+            (array,), in_nest = array.flatten(), False
+        elif isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+            lengths = np.nan_to_num(to_numpy(pc.list_value_length(array))).astype(np.int64)
+            array, parents = (
+                array.flatten(),
+                np.repeat(np.arange(len(array)) if parents is None else parents, lengths),
+            )
+        else:
+            break
+    plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    return chosen.column_names[0], plain, parents
+
+
+def extra_columns(wanted: Sequence[str], column: str, with_key: bool) -> tuple[str, ...]:
+    """The wanted columns, less those that the index holds anyway."""
+    return tuple(
+        name for name in dict.fromkeys(wanted) if name != column and not (with_key and name == KEY_COLUMN)
+    )

@@ -1,0 +1,127 @@
+"""One build from start to end: its lock, executor, workspace, clock and result."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hats_core.dataset import StoredCollection, StoredTable, open_stored
+from hats_core.dataset.journal import Swap
+from hats_core.dataset.lock import OutputLock
+from hats_core.dataset.publication import Publication, publishing
+from hats_core.execution import Executor, open_executor, progress_bars
+from hats_core.format import layout
+from hats_core.storage import Location, PathLike, StorageOptions
+from hats_import.arguments.runtime import JobArguments
+from hats_import.shuffle import Ordering, Outputs, Run, Workspace, digest, narrowed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """What a build made. For a collection, the counts are those of its main catalog."""
+
+    path: Path | str  #: a `Path` on a disk, and otherwise the URL
+    rows: int
+    tiles: int
+    seconds: Mapping[str, float]  #: by stage
+    rejected_rows: int = 0  #: set aside by this build
+    added_rows: int = 0  #: by an append
+
+
+@dataclass(frozen=True)
+class Built:
+    """A build whose files are all written: the paths that they replace, and the counts of its result."""
+
+    deletes: Iterable[str]
+    counts: dict[str, int]
+
+
+@dataclass
+class Job:
+    publication: Publication
+    workspace: Workspace
+    own_folders: tuple[Location, ...]  #: never to be taken for input
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - began
+
+    def run(self, stage: str, function: Callable[[T, Outputs], Any], tasks: Mapping[str, T]) -> list[Any]:
+        with self.timed(stage):
+            return self.workspace.run(stage, function, tasks)
+
+    def narrowed(self, stage: str, runs: list[Run], ordering: Ordering) -> list[Run]:
+        with self.timed("merge"):
+            return narrowed(self.workspace, f"{stage} merge", runs, ordering)
+
+
+def run_job(
+    arguments: JobArguments, output: Location, executor: Executor | None, build: Callable[[Job], Built]
+) -> BuildResult:
+    """Run a build under the output's lock and publish it, or complete its swap if that was cut short."""
+    homes = arguments._scratch(output), arguments._scratch(output, arguments.resume_tmp)
+    scratch, records = homes[0] / "runs", homes[1] / "records"
+
+    def tidy() -> None:
+        if arguments.delete_resume_log_files:
+            records.remove_tree()
+        if arguments.delete_intermediate_parquet_files:
+            scratch.remove_tree()
+        for home in homes:
+            home.remove_if_empty()
+
+    def result(counts: Mapping[str, Any], seconds: Mapping[str, float]) -> BuildResult:
+        return BuildResult(Path(output.url) if output.is_local else str(output), seconds=seconds, **counts)
+
+    with publishing(output, _identity(arguments), tidy) as publication, ExitStack() as stack:
+        if publication.completed is not None:
+            return result(publication.completed, {})
+        if not arguments.resume:
+            for folder in (records, scratch, output / layout.STAGE):
+                folder.remove_tree()
+        executor = executor or stack.enter_context(open_executor(arguments._resources()))
+        bars = progress_bars(plain=arguments.simple_progress_bar, **(arguments.tqdm_kwargs or {}))
+        progress = stack.enter_context(bars) if arguments.progress_bar else None
+        job = Job(publication, Workspace(scratch, records, output, executor, progress), (output, *homes))
+        built = build(job)
+        with job.timed("publish"):
+            publication.commit(built.deletes, built.counts, tidy)
+        return result(built.counts, job.seconds)
+
+
+def settled(path: PathLike, storage_options: StorageOptions | None) -> StoredTable | StoredCollection:
+    """Open what a build is to add to, first completing any swap that was cut short there."""
+    location = Location.of(path, storage_options)
+    if not location.is_web and (location / layout.JOURNAL).exists():
+        with OutputLock(location):
+            if swap := Swap.pending(location):
+                swap.carry_out(location)  # its record stays, so that its own command sees that it is done
+    return open_stored(location)
+
+
+def _identity(arguments: JobArguments) -> str:
+    """Tells one command from another, whatever resources it is given."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        is_value = isinstance(value, str | int | float | os.PathLike | Location)
+        return str(value) if is_value else type(value).__name__
+
+    resources = {"_default_margin", *(each.name for each in fields(JobArguments))}
+    settings = {
+        each.name: getattr(arguments, each.name) for each in fields(arguments) if each.name not in resources
+    }
+    return digest(type(arguments), plain(settings))

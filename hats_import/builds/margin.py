@@ -1,0 +1,114 @@
+"""Margins: rows keyed by the tile that they lie near, then by `_healpix_29`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Ints, from_numpy, run_starts, to_numpy
+from hats_core.dataset.columns import column_paths
+from hats_core.dataset.finish import Leaf
+from hats_core.dataset.leaves import LeafReader
+from hats_core.dataset.margin import margin_rows
+from hats_core.errors import ArgumentError, CatalogError
+from hats_core.format.properties import Properties
+from hats_core.format.provenance import check_named_columns
+from hats_core.sky.healpix import KEY_COLUMN, key_shift
+from hats_core.sky.margins import tiles_around
+from hats_core.sky.pixels import Pixel, Tiles
+from hats_import.builds.member import Primary
+from hats_import.builds.output import TableOutput
+from hats_import.builds.pour import Feed, Sink, pour
+from hats_import.shuffle import Ordering, Outputs, Run, Share, even_cuts, merged, shares
+
+# Columns that a row has only while it is shuffled: its destination, and its own key.
+_START, _ORDER, _KEY = "_hats_tile_start", "_hats_tile_order", "_hats_key"
+
+
+@dataclass(frozen=True)
+class MarginFeed(Feed):
+    reader: LeafReader
+    targets: Tiles
+    arcsec: float
+
+    @classmethod
+    def of(cls, reader: LeafReader, targets: Tiles, arcsec: float) -> MarginFeed:
+        schema = pa.schema([*reader.schema, (_START, pa.int64()), (_ORDER, pa.int64()), (_KEY, pa.int64())])
+        return cls(Ordering(schema, (_START, _KEY)), reader, targets, arcsec)
+
+    def near(self, homes: Tiles) -> MarginFeed:
+        return replace(self, targets=self.targets.select(tiles_around(homes, self.targets, self.arcsec)))
+
+    def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
+        return self.addressed(*margin_rows(table, self.reader, home, self.targets, self.arcsec))
+
+    def addressed(self, table: pa.Table, targets: Ints) -> pa.Table:
+        """Rows of the shuffle, from rows of the catalog and the number of each one's target."""
+        extra = (self.targets.starts[targets], self.targets.orders[targets], self.reader.keys(table))
+        return pa.Table.from_arrays([*table.columns, *map(from_numpy, extra)], schema=self.ordering.schema)
+
+
+@dataclass(frozen=True)
+class _MergedMargins:
+    share: Share
+    ordering: Ordering
+    tiles: Tiles = field(default_factory=lambda: Tiles.of([]))  # they show only as the rows come
+
+    def read(self, outputs: Outputs) -> Iterator[tuple[Pixel, pa.Table]]:
+        for table in merged(outputs.scratch, self.share, self.ordering, outputs.chunk_bytes):
+            starts, orders = to_numpy(table[_START]), to_numpy(table[_ORDER])
+            rows = table.drop_columns([_START, _ORDER, _KEY])
+            for first, end in pairwise([*run_starts(starts).tolist(), len(table)]):
+                order = int(orders[first])
+                yield Pixel(order, int(starts[first]) >> key_shift(order)), rows[first:end]
+
+
+@dataclass(frozen=True)
+class MarginBuild:
+    output: TableOutput
+    arcsec: float
+    primary_reference: str
+    only: tuple[Pixel, ...] = ()
+
+    def feed(self, primary: Primary) -> MarginFeed:
+        reader = primary.reader
+        if not reader.place_columns:
+            raise ArgumentError(
+                "The catalog has neither position columns nor a spatial index. Import it again."
+            )
+        check_named_columns(self.output.options.properties, column_paths(primary.schema))
+        self.output.writer(primary.schema, [KEY_COLUMN], 0)
+        targets = Tiles.of(self.only) if self.only else primary.tiles.with_empty_sky()
+        return MarginFeed.of(reader, targets, self.arcsec)
+
+    def write(self, primary: Primary, runs: list[Run], kept: Sequence[Leaf] = ()) -> Properties:
+        output, ordering = self.output, MarginFeed.of(primary.reader, primary.tiles, self.arcsec).ordering
+        job, stage = output.job, f"margin {output.destination.final.name}"
+        rows = sum(run.rows for run in runs)
+        runs = job.narrowed(stage, runs, ordering)
+        cuts = even_cuts(runs, ordering, job.workspace.sizing.task_bytes, columns=1)
+        sources = [_MergedMargins(share, ordering) for share in shares(runs, ordering, cuts)]
+        poured = pour(job, stage, sources, Sink(output.writer(primary.schema, [KEY_COLUMN], rows)))
+        if poured.rows != rows:
+            raise CatalogError(
+                f"The margin got {poured.rows:,} of {rows:,} rows. Run again with --no-resume."
+            )
+        return output.finish(self._properties(primary), primary.schema, poured.leaves, kept=kept)
+
+    def _properties(self, primary: Primary) -> Properties:
+        main, own = primary.properties, self.output.options.properties
+        return primary.inherited(own).replace(
+            product_type="margin",
+            margin_arcsec=self.arcsec,
+            primary_table=self.primary_reference,
+            default_columns=own.default_columns or main.default_columns,
+            order=int(np.max(primary.tiles.orders, initial=0)),  # stays only if the margin is empty
+            **{
+                name: getattr(main, name)
+                for name in ("ra_column", "dec_column", "healpix_column", "healpix_order")
+            },
+        )

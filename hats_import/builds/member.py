@@ -1,0 +1,62 @@
+"""What margins and indexes have in common: each is fed a catalog's rows, and then written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from hats_core.dataset import StoredTable
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import ArgumentError
+from hats_core.format.properties import Properties
+from hats_core.sky.pixels import Tiles
+from hats_import.builds.job import Job
+from hats_import.builds.pour import Feed
+from hats_import.builds.stored import fed_from
+from hats_import.shuffle import Run
+
+
+@dataclass(frozen=True)
+class Primary:
+    """The catalog that a margin or an index is for, which may not be written yet."""
+
+    properties: Properties
+    schema: pa.Schema
+    tiles: Tiles
+
+    @classmethod
+    def of(cls, table: StoredTable) -> Primary:
+        if table.kind in ("margin", "index") or not table.properties.has_leaves:
+            raise ArgumentError(
+                f"{table.location} is of kind {table.kind}. Give the catalog that it belongs to."
+            )
+        return cls(table.properties, table.schema, table.tiles)
+
+    @property
+    def reader(self) -> LeafReader:
+        return LeafReader.of(self.schema, self.properties)
+
+    def inherited(self, own: Properties) -> Properties:
+        """A member's own properties, with the frame and the epoch of the rows."""
+        keys = (Properties.fields()[name] for name in ("frame", "epoch"))
+        return Properties({**own, **{key: self.properties[key] for key in keys if key in self.properties}})
+
+
+class MemberBuild(Protocol):
+    def feed(self, primary: Primary) -> Feed:
+        """Raises if the member cannot be made from this catalog."""
+
+    def write(self, primary: Primary, runs: list[Run]) -> Properties:
+        """Write the table from its feed's runs."""
+
+
+def build_members(
+    job: Job, table: StoredTable, members: Sequence[MemberBuild], tiles: Tiles | None = None
+) -> list[Properties]:
+    """Build members from one reading of a stored catalog, or of some of its tiles."""
+    primary = Primary.of(table)
+    fed = fed_from(job, "map", table, [member.feed(primary) for member in members], tiles) if members else []
+    return [member.write(primary, runs) for member, runs in zip(members, fed, strict=True)]

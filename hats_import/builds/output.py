@@ -1,0 +1,142 @@
+"""One table being written: the writer of its leaves, which tasks carry, and its ending."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from hats_core.dataset.finish import Draft, Extras, Leaf, Overview, finish_table
+from hats_core.dataset.publication import Destination, is_own_summary
+from hats_core.errors import CatalogExistsError
+from hats_core.format import layout
+from hats_core.format.parquet_writer import (
+    MOST_GROUP_ROWS,
+    ParquetOptions,
+    check_options,
+    group_rows_for,
+    write_parquet,
+)
+from hats_core.format.properties import Properties
+from hats_core.format.skymap import SkyMapPieces
+from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
+from hats_core.sky.pixels import Pixel
+from hats_core.storage import Location
+from hats_import.arguments import checks
+from hats_import.arguments.runtime import TableOptions
+from hats_import.builds.job import Job
+from hats_import.shuffle import Outputs
+
+_METADATA_SHARE = 0.5  # of the memory budget
+_PAGES = (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)
+
+
+@dataclass(frozen=True)
+class LeafWriter:
+    folder: Location
+    schema: pa.Schema
+    parquet: ParquetOptions
+    suffix: str
+    leaf_name: str | None
+    group_order_delta: int | None
+
+    def write(self, pixel: Pixel, tables: Iterable[pa.Table], outputs: Outputs) -> Leaf:
+        path, parquet = layout.leaf_path(pixel, self.suffix, self.leaf_name), self.parquet
+        if self.group_order_delta is not None:
+            parquet = replace(parquet, group_order=min(pixel.order + self.group_order_delta, KEY_ORDER))
+        return Leaf(path, pixel, write_parquet(outputs.add(self.folder / path), self.schema, tables, parquet))
+
+
+@dataclass
+class TableOutput:
+    """A claimed destination and the options for what goes there."""
+
+    job: Job
+    destination: Destination
+    options: TableOptions
+    #: Is also shown the finished table, as for its collection's page.
+    onlooker: Callable[[Overview], None] | None = None
+
+    def __post_init__(self) -> None:
+        refuse_foreign_pages(self.destination, self.options.illustrations)
+
+    def writer(self, schema: pa.Schema, sorted_by: Sequence[str], total_rows: int) -> LeafWriter:
+        """Raises at once if the options do not suit the schema."""
+        options = self.options
+        if KEY_COLUMN not in schema.names:
+            checks.refuse(
+                f"the table has no {KEY_COLUMN}", subtile_order_delta=options.group_order_delta is not None
+            )
+        by_user = options.group_rows is not None or options.group_order_delta is not None
+        parquet = ParquetOptions(
+            sorted_by=tuple(sorted_by) if set(sorted_by) <= set(schema.names) else (),
+            group_rows=options.group_rows
+            or (64 * MOST_GROUP_ROWS if by_user else group_rows_for(total_rows, schema)),
+            group_bytes=None if by_user else self.job.workspace.sizing.chunk_bytes,
+            overrides=options.writer_arguments,
+        )
+        check_options(schema, parquet)
+        suffix = options.properties.suffix
+        return LeafWriter(
+            self.destination.folder, schema, parquet, suffix, options.leaf_name, options.group_order_delta
+        )
+
+    def finish(
+        self,
+        properties: Properties,
+        schema: pa.Schema,
+        written: Sequence[Leaf],
+        *,
+        kept: Sequence[Leaf] = (),
+        skymap: tuple[int, SkyMapPieces] | None = None,
+    ) -> Properties:
+        """Write all that describes the table. `kept` leaves are those of an earlier state that stay."""
+        for leaf in written:
+            self.destination.add(leaf.path)
+        leaves = sorted([*kept, *written], key=lambda leaf: leaf.pixel.start if leaf.pixel else 0)
+        options = self.options
+        extras = Extras(
+            metadata=options.metadata,
+            thumbnail=options.thumbnail,
+            statistics=options.statistics,
+            skymap_alt_orders=options.skymap_alt_orders,
+            illustrate=self._illustrate if options.illustrations or self.onlooker else None,
+            memory=int(self.job.workspace.executor.memory * _METADATA_SHARE),
+        )
+        with self.job.timed("finish"):
+            return finish_table(self.destination, Draft(properties, schema, leaves, *skymap or ()), extras)
+
+    def _illustrate(self, overview: Overview) -> dict[str, bytes]:
+        if self.onlooker:
+            self.onlooker(overview)
+        return illustrations(self.options.illustrations, overview)
+
+
+def illustrations(names: frozenset[str], overview: Overview) -> dict[str, bytes]:
+    """The pictures and pages with these file names."""
+    if not names:
+        return {}
+    from hats_core.plot import Illustrator
+
+    return Illustrator(
+        skymap_png=layout.SKYMAP_PNG in names and overview.skymap is not None,
+        partition_png=layout.PARTITION_PNG in names,
+        html=layout.SUMMARY_HTML in names,
+        markdown=layout.SUMMARY_MARKDOWN in names,
+    )(overview)
+
+
+def refuse_foreign_pages(destination: Destination, names: frozenset[str]) -> None:
+    for name in names & set(_PAGES):
+        if (destination.final / name).exists() and not is_own_summary(destination.final, name):
+            raise CatalogExistsError(
+                f"{destination.final / name} was not written by hats-core, and a summary would replace it. "
+                "Move it away, or ask for no summary."
+            )
+
+
+def present_illustrations(folder: Location, names: Iterable[str]) -> frozenset[str]:
+    """Those of a folder's files that are pictures and pages which we can make again."""
+    pictures = (layout.SKYMAP_PNG, layout.PARTITION_PNG)
+    return frozenset(name for name in names if name in pictures or is_own_summary(folder, name))

@@ -1,0 +1,86 @@
+"""The leaves of a stored table, as the sources of tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.dataset import StoredTable
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import CatalogError, NotFoundError
+from hats_core.sky.pixels import Pixel, Tiles
+from hats_core.storage import FileInfo, Location, each_file
+from hats_import.builds.job import Job
+from hats_import.builds.pour import Feed, Sink, pour
+from hats_import.shuffle import Outputs, Run
+
+_MEMORY_PER_FILE_BYTE = 2
+
+Transform = Callable[[pa.Table, Pixel], pa.Table]
+
+
+@dataclass(frozen=True)
+class StoredLeaves:
+    """Some neighbouring tiles. The files' versions are here so that a changed leaf makes a new task."""
+
+    leaves: tuple[tuple[Pixel, list[Location], list[FileInfo]], ...]
+    reader: LeafReader
+    columns: Sequence[str] | None
+    transform: Transform | None
+
+    @property
+    def tiles(self) -> Tiles:
+        return Tiles.of(pixel for pixel, _, _ in self.leaves)
+
+    def read(self, outputs: Outputs) -> Iterator[tuple[Pixel, pa.Table]]:
+        for pixel, files, _ in self.leaves:
+            for table in self.reader.chunks(files, outputs.chunk_bytes, self.columns):
+                yield pixel, self.transform(table, pixel) if self.transform else table
+
+
+def leaf_sources(
+    job: Job,
+    reader: LeafReader,
+    leaves: Sequence[tuple[Pixel, list[Location]]],
+    columns: Sequence[str] | None = None,
+    transform: Transform | None = None,
+) -> list[StoredLeaves]:
+    """These tiles' files, grouped into tasks."""
+
+    def with_versions(leaf: tuple[Pixel, list[Location]]) -> tuple[Pixel, list[Location], list[FileInfo]]:
+        try:
+            return *leaf, [file.info() for file in leaf[1]]
+        except NotFoundError:
+            raise NotFoundError(
+                f"The leaf {leaf[1][0]} is missing, yet the catalog lists it. Restore it."
+            ) from None
+
+    found = list(each_file(leaves[0][1][0], with_versions, leaves)) if leaves else []
+    sizes = np.array([sum(info.size for info in infos) for _, _, infos in found]) * _MEMORY_PER_FILE_BYTE
+    return [
+        StoredLeaves(tuple(found[batch]), reader, columns, transform)
+        for batch in job.workspace.sizing.batches(sizes)
+    ]
+
+
+def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel, list[Location]]]:
+    """The files of these tiles; by default of all."""
+    if overlaps := table.tiles.overlaps():
+        raise CatalogError(
+            f"The tiles {overlaps[0][0]} and {overlaps[0][1]} of {table.location} overlap. Mend that."
+        )
+    pixels = list(table.tiles if tiles is None else tiles)
+    return list(zip(pixels, each_file(table.location, table.leaf_files, pixels), strict=True))
+
+
+def fed_from(
+    job: Job, stage: str, table: StoredTable, feeds: Sequence[Feed], tiles: Tiles | None = None
+) -> list[list[Run]]:
+    """The runs of each feed, from one reading of the columns that they need."""
+    needs = [feed.columns for feed in feeds]
+    columns = None if None in needs else list(dict.fromkeys(name for names in needs for name in names or ()))
+    sources = leaf_sources(job, table.reader, files_of(table, tiles), columns)
+    return pour(job, stage, sources, Sink(feeds=tuple(feeds))).fed
