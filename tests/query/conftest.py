@@ -1,0 +1,72 @@
+import fsspec
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+from hats_core.query.workspace import Workspace
+from tests.query.skies import KEY, rewritten, shuffled, sky, stored
+
+
+@pytest.fixture(scope="session")
+def tables():
+    return sky(1), sky(2)
+
+
+@pytest.fixture(scope="session")
+def variants(tables, tmp_path_factory):
+    """`variants(side, name)` is the left (0) or the right (1) table, stored in some way."""
+    folder, made = tmp_path_factory.mktemp("variants"), {}
+    settings = {
+        "plain": {},
+        "wide margin": {"margin": 60},
+        "narrow margin": {"margin": 2},
+        "coarse": {"rows": 5000, "margin": 60},
+        "fine": {"rows": 40, "margin": 60},
+        "unsorted": {"margin": 60},
+        "keyless": {"margin": 60},
+    }
+    changes = {"unsorted": shuffled, "keyless": lambda table: shuffled(table).drop_columns(KEY)}
+
+    def get(side, name):
+        if (side, name) not in made:
+            path = folder / f"{name.replace(' ', '_')}{side}"
+            made[side, name] = stored(tables[side], path, **settings[name])
+            if name in changes:
+                made[side, name] = rewritten(path, changes[name])
+        return made[side, name]
+
+    return get
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    """So little memory that every tile is larger than the budget."""
+    monkeypatch.setattr(Workspace, "of", classmethod(lambda cls, executor: cls(1000, 2000, 4000)))
+
+
+class CountingFileSystem(LocalFileSystem):
+    protocol = "counting"
+    cachable = False
+    requests: list  # the path and the number of bytes of each
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return LocalFileSystem._strip_protocol(str(path).removeprefix("counting://"))
+
+    def cat_file(self, path, start=None, end=None, **kwargs):
+        self.requests.append(request := [path, 0])
+        with open(path, "rb") as file:
+            data = file.read()[start:end]
+        request[1] = len(data)
+        return data
+
+    def info(self, path, **kwargs):
+        self.requests.append([path, 0])
+        return super().info(path, **kwargs)
+
+
+@pytest.fixture
+def requests():
+    """What is asked of `counting://` URLs, which lead to the local disk."""
+    CountingFileSystem.requests = []
+    fsspec.register_implementation("counting", CountingFileSystem, clobber=True)
+    return CountingFileSystem.requests
