@@ -80,9 +80,9 @@ class Cleaner:
             if name in renamed.values():
                 self._fields[name] = field if field.metadata else self._fields.get(field.name, field)
             columns[name] = column if kind == field.type else column.cast(kind)
-        constants = self._source.constants
-        for name in constants.column_names if constants else ():
-            columns.setdefault(name, pa.repeat(constants[name][0], len(table)))
+        if constants := self._source.constants:
+            for name in constants.column_names:
+                columns.setdefault(name, pa.repeat(constants[name][0], len(table)))
         return columns
 
     def _placed(

@@ -30,8 +30,8 @@ from hats_import.readers.text.layout import Layout, TextOptions, find_layout, is
 from hats_import.readers.text.values import NULL_WORDS, Notation
 
 _SAMPLE_BYTES = 32 << 10
-_BLOCK_BYTES = 2 << 20  # small enough that a block's cells are still in the cache when they are parsed
-_BLOCK_BYTES_PER_COLUMN = 64 << 10
+_BLOCK_BYTES = 2 << 20  # larger blocks fall out of the cache, and smaller ones spend their time in Python
+_BLOCK_BYTES_PER_COLUMN = 128 << 10
 _MOST_BYTES_RECOUNTED = 1 << 30
 
 
@@ -57,33 +57,41 @@ class TextSource(Source):
 
     def _blocks(self, start: int, end: int | None, nbytes: int) -> Iterator[pa.Table]:
         newline, pending, at = self.cutter.newline, b"", start
+        buffer = bytearray()  # one for all blocks, since fresh memory is slow to touch
         with self.stream.open(start) as file:
             while True:
-                step = max(nbytes, len(pending))
-                fresh = file.read(step if end is None else min(step, end - at))
-                at += len(fresh)
+                step = max(nbytes, len(pending)) if end is None else min(max(nbytes, len(pending)), end - at)
+                if len(buffer) < (needed := len(pending) + step + self.cutter.room):
+                    buffer = bytearray(needed + _SAMPLE_BYTES)
+                buffer[: len(pending)] = pending
+                fresh = file.readinto(memoryview(buffer)[len(pending) : len(pending) + step]) if step else 0
+                at, size = at + fresh, len(pending) + (fresh or 1)
                 if not fresh and not pending:
                     return
-                data = pending + (fresh or newline)
-                cut = data.rfind(newline) + 1
+                if not fresh:
+                    buffer[size - 1] = ord(newline)
+                cut = buffer.rfind(newline, 0, size) + 1
+                pending = bytes(buffer[cut:size])
                 if cut:
-                    table, unfinished = self._cells(memoryview(data)[:cut])
+                    table, unfinished = self._cells(memoryview(buffer), cut)
+                    last_row = cut
                     for _ in range(unfinished):
-                        cut = data.rfind(newline, 0, cut - 1) + 1
+                        last_row = buffer.rfind(newline, 0, last_row - 1) + 1
+                    pending = bytes(buffer[last_row:cut]) + pending
                     yield table
-                pending = data[cut:]
-                if pending and not fresh and end is not None and end < self.info.size:
-                    raise MiscutError
-                if pending and not fresh:
-                    raise RowError(
-                        0, "a quote is opened and never closed. Close it, or fetch the file again."
-                    )
-                if len(pending) > limits.ROW_BYTES:
-                    raise RowError(0, f"the row {_TOO_LONG}")
+                self._check_pending(pending, not fresh, end)
 
-    def _cells(self, lines: memoryview) -> tuple[pa.Table, int]:
+    def _check_pending(self, pending: bytes, is_last: bool, end: int | None) -> None:
+        if pending and is_last and end is not None and end < self.info.size:
+            raise MiscutError
+        if pending and is_last:
+            raise RowError(0, "a quote is opened and never closed. Close it, or fetch the file again.")
+        if len(pending) > limits.ROW_BYTES:
+            raise RowError(0, f"the row {_TOO_LONG}")
+
+    def _cells(self, buffer: memoryview, size: int) -> tuple[pa.Table, int]:
         try:
-            return self.cutter.cut(lines)
+            return self.cutter.cut(buffer, size)
         except pa.ArrowInvalid as error:
             if "UTF8" in str(error):
                 raise undecodable(self.location, self.stream.encoding) from None

@@ -125,7 +125,7 @@ class FitsColumn:
 
 def _text(characters: np.ndarray, encoding: str | None) -> pa.Array:
     count, width = characters.shape
-    offsets = np.arange(0, (count + 1) * width, width, np.int32)
+    offsets = np.arange(0, (count + 1) * width, width, dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(characters).reshape(-1))]
     return _decoded(pa.Array.from_buffers(pa.string(), count, buffers), encoding)
 

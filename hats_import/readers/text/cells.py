@@ -26,14 +26,29 @@ class Cutter:
     options: TextOptions
     newline: bytes
 
-    def cut(self, data: bytes | memoryview) -> tuple[pa.Table, int]:
-        """The rows in lines that begin with a row, and how many last lines are of an unfinished one.
+    @property
+    def _closing(self) -> bytes:
+        """A line to add to a block, which comes back whole unless the block ends inside quotes."""
+        return ("#" + self.layout.delimiter * len(self.layout.names) + _END).encode()
+
+    @property
+    def room(self) -> int:
+        """How many bytes `cut` may overwrite after the lines that it is given."""
+        return len(self._closing) + 1
+
+    def cut(self, buffer: memoryview, size: int) -> tuple[pa.Table, int]:
+        """The rows in the first `size` bytes, and how many of their last lines are of an unfinished row.
 
         Lines with the wrong number of fields become rows of nulls, with their text in `MALFORMED`.
         """
+        data, closing = buffer[:size], self._closing
         if self.layout.gutters:
             return self._without_blank_rows(self._cut_by_place(bytes(data))), 0
-        table, strays = self._parse(self._prepared(data))
+        buffer[size : size + len(closing)] = closing
+        prepared = self._prepared(data)
+        table, strays = self._parse(
+            buffer[: size + len(closing)] if prepared is data else bytes(prepared) + closing
+        )
         unfinished = 0
         if strays and strays[-1].text.endswith(_END):
             unfinished = strays.pop().text.count(self.newline.decode())
@@ -47,15 +62,14 @@ class Cutter:
         return self._without_blank_rows(self._with_malformed(table, strays)), unfinished
 
     def _parse(self, data: bytes | memoryview) -> tuple[pa.Table, list[Any]]:
-        """Parse with a closing line added, which comes back whole unless the data end inside quotes."""
+        """The rows, and the lines that have another number of fields."""
         layout, strays = self.layout, []
 
         def keep(row: Any) -> str:
             strays.append(row)
             return "skip"
 
-        closing = ("#" + layout.delimiter * len(layout.names) + _END).encode()
-        block = pa.py_buffer(b"".join((data, closing)))
+        block = pa.py_buffer(data)
         _as_string(block).validate(full=True)
         table = arrow_csv.read_csv(
             pa.BufferReader(block),

@@ -6,6 +6,7 @@ Arrow gives no sign of loss: it reads `007` as 7, `0x1F` as 31, and rounds a lon
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -85,9 +86,9 @@ def as_arrow_spells(text: pa.Array, notation: Notation) -> pa.Array:
     return text
 
 
-def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+def cast_or_none(text: pa.Array, kind: pa.DataType, probe: bool = True) -> pa.Array | None:
     try:
-        if len(text) > _PROBE_ROWS:
+        if probe and len(text) > _PROBE_ROWS:
             text[:_PROBE_ROWS].cast(kind)  # Arrow words an error for every value that fails, which is slow
         return text.cast(kind)
     except pa.ArrowInvalid:
@@ -107,21 +108,35 @@ def _zero_led(text: pa.Array) -> pa.Array:
     return text.filter(from_numpy(suspect & (offsets[1:] - starts > 1))).drop_null()
 
 
-def _spelt_whole(text: pa.Array, floats: pa.Array) -> pa.Array:
-    """The distinct spellings of the floats that are whole or infinite, as any that lost much must be."""
+def _doubtful(text: pa.Array, floats: pa.Array) -> list[str]:
+    """The distinct spellings that a float may not have kept, or that may not be meant as floats.
+
+    They are NaN or whole as floats, as any that overflowed, underflowed or lost a whole digit must be.
+    """
     values = numbers_of(floats)
-    whole = np.trunc(values) == values
+    with np.errstate(invalid="ignore"):
+        whole = (np.trunc(values) == values) | np.isnan(values)
     if floats.null_count:
         whole &= to_numpy(floats.is_valid())
-    return text.filter(from_numpy(whole)).unique() if whole.any() else text[:0]
+    rows = np.flatnonzero(whole)
+    if len(rows) > _PROBE_ROWS:
+        spellings = text.take(from_numpy(rows)).unique()
+        digits = np.finfo(values.dtype).precision
+        harmless = rf"^[+-]?((0|[1-9]\d{{0,{digits - 1}}})(\.\d{{0,30}})?)$"
+        if values.dtype == np.float64:  # as luminosities and masses are written
+            harmless += r"|^[+-]?[1-9](\.\d*)?[eE]\+?\d\d?$"
+        return spellings.filter(pc.invert(pc.match_substring_regex(spellings, harmless))).to_pylist()
+    return [text[row].as_py() for row in rows.tolist()]
 
 
 def _is_changed(spelling: str, kind: pa.DataType) -> bool:
     """Whether a float of this type fails to be the very large or very small number that is spelt."""
-    if "n" in spelling.lower():  # inf
+    if "n" in spelling.lower():  # inf and nan are what they say
         return False
     with np.errstate(over="ignore"):
         value = np.dtype(f"f{kind.byte_width}").type(spelling)
+    if value and abs(value) < 2.0 ** (np.finfo(value).nmant + 1):
+        return False
     try:
         exact = Decimal(spelling)
     except ArithmeticError:
@@ -131,16 +146,16 @@ def _is_changed(spelling: str, kind: pa.DataType) -> bool:
     return "e" not in spelling.lower() and exact not in (Decimal(float(value)), Decimal(str(value)))
 
 
-def _changed(spellings: pa.Array, kind: pa.DataType) -> bool:
-    if not len(spellings):
-        return False
-    sizes = np.abs(to_numpy(spellings.cast(kind)).astype(np.float64))
-    extreme = (sizes == 0) | (sizes >= 2.0 ** (np.finfo(f"f{kind.byte_width}").nmant + 1))
-    return any(_is_changed(value.as_py(), kind) for value in spellings.filter(from_numpy(extreme)))
+def _is_lost(spellings: list[str], kind: pa.DataType, notation: Notation) -> bool:
+    """Whether any of these is not the float that it parses as, or is a NaN that stands for null."""
+    nan_is_null = "nan" in notation.null_words
+    return any(_is_changed(each, kind) or (nan_is_null and "nan" in each.lower()) for each in spellings)
 
 
-def _has_null_nan(floats: pa.Array, notation: Notation) -> bool:
-    return "nan" in notation.null_words and bool(pc.is_nan(floats).true_count)
+def _is_designation(spelling: str) -> bool:
+    """Whether this is a whole number that is padded with zeros, or too long for a double."""
+    digits = spelling.lstrip("+-")
+    return digits.isdigit() and (re.match("0.", digits) is not None or float(digits) >= EXACT_IN_DOUBLE)
 
 
 class Inference:
@@ -182,20 +197,13 @@ class Inference:
                 if not len(_zero_led(text)):
                     return integers
                 break
-        floats = cast_or_none(text, pa.float64())
-        if floats is None or _has_null_nan(floats, self._notation):
+        if (floats := cast_or_none(text, pa.float64(), probe=not self._has_fractions)) is None:
             return None
-        if len(whole := _spelt_whole(text, floats)):
-            digits = pc.ascii_ltrim(whole, "+-")
-            plain = pc.ascii_is_decimal(digits)
-            if plain.true_count and (
-                len(_zero_led(digits.filter(plain)))
-                or to_numpy(digits.filter(plain).cast(pa.float64())).max() >= EXACT_IN_DOUBLE
-                or (not self._has_fractions and pc.starts_with(whole.filter(plain), "+").true_count)
-            ):
-                return None
-            if _changed(whole, pa.float64()):
-                return None
+        doubtful = _doubtful(text, floats)
+        if _is_lost(doubtful, pa.float64(), self._notation) or any(map(_is_designation, doubtful)):
+            return None
+        if self._is_tidy and not self._has_fractions and pc.starts_with(text, "+").true_count:
+            return None  # they may be whole numbers, whose plus sign Arrow refuses
         self._has_fractions = True
         return floats
 
@@ -277,7 +285,7 @@ def _number(text: pa.Array, kind: pa.DataType, notation: Notation, strict: bool)
         is_lost = len(padded) and pc.match_substring_regex(padded, r"^-?0." if strict else "[xX]").true_count
         return None if is_lost else values
     if pa.types.is_floating(kind):
-        if _has_null_nan(values, notation) or _changed(_spelt_whole(text, values), kind):
+        if _is_lost(_doubtful(text, values), kind, notation):
             return None
         if strict and kind != pa.float64() and not holds_every_digit(values, text):
             return None
