@@ -42,7 +42,7 @@ def _plain(value: Any) -> Any:
         return hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, Mapping):
         return sorted(value.items())
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, each.name) for each in dataclasses.fields(value)]
     return getattr(value, "__qualname__", None) or repr(value)
 
