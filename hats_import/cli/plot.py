@@ -1,0 +1,80 @@
+"""`hats plot`: draw a map of a catalog into a file."""
+
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import click
+
+from hats_core.errors import ArgumentError
+from hats_import.cli.options import compute_options
+
+_READ_ROWS = ("density", "points")
+
+
+@click.command("plot")
+@click.argument("catalog")
+@click.option("--output", "-o", required=True, metavar="FILE", help="A .png, .pdf, .svg or .jpg file.")
+@click.option(
+    "--kind",
+    type=click.Choice(["density", "pixels", "coverage", "points"]),
+    help="Rows per square degree, tiles by order, occupied sky, or a mark for each row.  "
+    "[default: density; points with --color-by]",
+)
+@click.option("--cone", type=float, nargs=3, metavar="RA DEC ARCSEC", help="Only this cone.")
+@click.option("--where", metavar="EXPR", help='Only rows that meet this, such as "mag < 19".')
+@click.option("--color-by", "color_col", metavar="COL", help="Colour the points by this column.")
+@click.option("--center", type=float, nargs=2, metavar="RA DEC", help="The middle of the map, in degrees.")
+@click.option("--fov", type=float, metavar="DEGREES", help="The map's width.  [default: fits the data]")
+@click.option("--cmap", metavar="NAME", help="One of matplotlib's colour maps.  [default: viridis]")
+@click.option("--title", metavar="TEXT", help="[default: the catalog's name]")
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@compute_options
+def plot_command(
+    catalog: str,
+    output: str,
+    kind: str | None,
+    cone: tuple[float, float, float] | None,
+    where: str | None,
+    overwrite: bool,
+    storage_options: Any,
+    quiet: bool,
+    tmp_dir: str | None,
+    **options: Any,
+) -> None:
+    """Draw a sky map of a catalog.
+
+    A map needs no scratch files, so --tmp-dir stays empty.
+    """
+    from hats_core import open_catalog
+    from hats_core.plot.files import render
+    from hats_core.storage import Location, route_options
+
+    options = {name: value for name, value in options.items() if value is not None}
+    kind = kind or ("points" if "color_col" in options else "density")
+    _refuse_unused(kind, where, options)
+    storage_options = route_options(storage_options, [catalog, output])
+    file = Location.of(output, storage_options)
+    if file.exists() and not overwrite:
+        raise ArgumentError(f"{file} exists. Choose another output, or replace it with --overwrite.")
+    chosen = open_catalog(catalog, columns="all", storage_options=storage_options)
+    if chosen.properties.kind == "index":
+        raise ArgumentError(f"{catalog} is an index, which has no place on the sky. Plot its catalog.")
+    chosen = chosen.cone_search(*cone) if cone else chosen
+    chosen = chosen if where is None else chosen.query(where)
+    if kind in _READ_ROWS:
+        options["progress_bar"] = not quiet
+    draw = partial(getattr(chosen, f"plot_{kind}"), **options)
+    file.write_bytes(render(draw, PurePosixPath(file.name).suffix.lower().removeprefix(".")))
+
+
+def _refuse_unused(kind: str, where: str | None, options: dict[str, Any]) -> None:
+    if "color_col" in options and kind != "points":
+        raise ArgumentError(f"--color-by is for a map of points, not of {kind}. Leave out one of the two.")
+    if "cmap" in options and kind in ("coverage", "points") and "color_col" not in options:
+        raise ArgumentError(f"This map of {kind} has one colour. Leave out --cmap.")
+    if kind not in _READ_ROWS and (where or options.keys() & {"workers", "memory_limit", "ray_address"}):
+        raise ArgumentError(
+            f"A map of {kind} reads no rows. Leave out --where, --workers, --memory and --ray, "
+            "or choose --kind density."
+        )
