@@ -106,6 +106,8 @@ class Canvas:
         if self.options.cbar:
             bar = self.ax.figure.colorbar(coloured, ax=self.ax, shrink=0.8, aspect=28, pad=0.02, **more)
             bar.set_label(printable(label or ""), **_AS_TYPED)
+            if "ticks" in more:
+                bar.minorticks_off()
 
     def legend(self, marks: Any, label: str) -> None:
         """Name these marks, together with all named before."""

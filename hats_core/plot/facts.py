@@ -100,16 +100,12 @@ def _range(bounds: tuple[Any, Any] | None) -> dict[str, str]:
 
 
 def _spelt(value: Any) -> str:
-    text = (
-        f"{value + 0.0:.7g}"
-        if isinstance(value, float)
-        else value.hex()
-        if isinstance(value, bytes)
-        else str(value)
-    )
-    return (
-        f"{text[:_MOST_LETTERS]}…" if isinstance(value, str | bytes) and len(text) > _MOST_LETTERS else text
-    )
+    if isinstance(value, float):
+        return f"{value + 0.0:.7g}"
+    if not isinstance(value, str | bytes):
+        return str(value)
+    text = value if isinstance(value, str) else value.hex()
+    return f"“{text[:_MOST_LETTERS]}{'…' if len(text) > _MOST_LETTERS else ''}”"
 
 
 def _snippet(overview: Overview) -> list[str]:

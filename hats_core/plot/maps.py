@@ -85,9 +85,8 @@ def plot_pixels(
         painted = canvas.paint(np.append(tiles.orders, np.nan)[numbers], **steps)
         canvas.colour_bar(painted, "HEALPix order", ticks=orders)
         outlined = np.append(0.5**tiles.orders > 5 * canvas.dot, False)
-        canvas.paint(
-            np.where(_edges(numbers) & outlined[numbers], 1, np.nan), cmap=_listed(["black"]), alpha=0.55
-        )
+        outlines = np.where(_edges(numbers) & outlined[numbers], 1, np.nan)
+        canvas.paint(outlines, cmap=_listed(["white"]), alpha=0.85)
     return canvas.result
 
 
@@ -195,11 +194,7 @@ def _is_wide(values: Floats) -> bool:
 
 
 def _edges(image: Ints) -> np.ndarray:
-    """The dots that differ from a neighbour; of two that both show something, only one."""
-    padded = np.pad(image, 1, mode="edge")
-    return (
-        (image != padded[2:, 1:-1])
-        | (image != padded[1:-1, 2:])
-        | (padded[:-2, 1:-1] < 0)
-        | (padded[1:-1, :-2] < 0)
-    )
+    """The dots that show another tile than the one above or to the right does."""
+    padded = np.pad(image, (0, 1), mode="edge")
+    above, right = padded[1:, :-1], padded[:-1, 1:]
+    return ((image != above) & (above >= 0)) | ((image != right) & (right >= 0))

@@ -23,7 +23,7 @@ _CAPTIONS = {layout.SKYMAP_PNG: "Density of rows on the sky", layout.PARTITION_P
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"'`\\|@]+", re.IGNORECASE)
 # What Markdown, or GitHub's additions to it, would take for markup, a formula, an emoji or a link.
 _MARKUP = re.compile(
-    r"[\\`*\[\]<>|&~$#@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?!\S)"
+    r"[\\`*\[\]<>|&~$#@{}]|(?<![^\W_])_|_(?![^\W_])|(?<!\d):(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?!\S)"
 )
 
 
