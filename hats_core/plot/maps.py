@@ -77,7 +77,7 @@ def plot_pixels(
         orders = np.arange(tiles.orders.min(), tiles.orders.max() + 1)
         steps = {"cmap": cmap, "norm": chosen.norm}
         if chosen.norm is None:
-            colours = cmap(np.linspace(0.2, 0.9, len(orders)))
+            colours = cmap(np.linspace(0.25, min(0.25 + 0.15 * len(orders), 0.95), len(orders)))
             steps = {
                 "cmap": _listed(colours),
                 "norm": BoundaryNorm([*(orders - 0.5), orders[-1] + 0.5], len(orders)),

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from hats_core.arrays import Floats, Ints, Mask, to_numpy
 from hats_core.dataset.leaves import LeafReader
+from hats_core.format.parquet import ParquetSource
 from hats_core.sky import healpix
 from hats_core.sky.margins import near_edge
 from hats_core.sky.pixels import Pixel
@@ -58,6 +59,16 @@ def misplaced(table: pa.Table, reader: LeafReader, tile: Pixel, is_margin: bool)
         astray = int((inside if is_margin else (ends <= tile.start) | (starts >= tile.end)).sum())
     faults["inside the tile that it is the margin of" if is_margin else "outside its tile"] = astray
     return +faults
+
+
+def claims_other_sky(source: ParquetSource, reader: LeafReader, tile: Pixel) -> bool:
+    """Whether a leaf's own footer puts some of its rows well outside its tile."""
+    if reader.cell_column != (healpix.KEY_COLUMN, healpix.KEY_ORDER):
+        return False
+    stated = filter(None, source.statistics(healpix.KEY_COLUMN))
+    keys = np.array([(each.min, each.max) for each in stated], np.int64).ravel()
+    outside = keys[(keys < tile.start) | (keys >= tile.end)]
+    return not on_edge(outside, tile.order, tolerance(reader)).all()
 
 
 def _beyond(ra: Floats, dec: Floats, keys: Ints, cells: Ints, order: int, radians: float) -> int:

@@ -76,7 +76,8 @@ def check_named_columns(inspection: Inspection, file: Location, table: StoredTab
         names.append("healpix_column")
         if properties.healpix_column and properties.healpix_order is None:
             inspection.problem("properties", file, f"It has {_KEYS['healpix_column']} but no order for it.")
-        if not table.reader.cell_column:
+        # A table that was placed by its spatial index alone still names two position columns.
+        if not table.reader.cell_column or available & {properties.ra_column, properties.dec_column}:
             names += ["ra_column", "dec_column"]
         if not table.reader.place_columns:
             inspection.skip("positions", table.location, "It has neither positions nor a spatial index.")

@@ -17,7 +17,7 @@ from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
 from hats_core.verification import footers
 from hats_core.verification.inspection import Fault, guarded
-from hats_core.verification.placement import misplaced
+from hats_core.verification.placement import claims_other_sky, misplaced
 from hats_core.verification.report import counted
 from hats_core.verification.skymaps import Census, Tally
 
@@ -73,6 +73,8 @@ class Scan:
                 with guarded(found.faults, "data", location):
                     self._read(source, found, census)
                     found.lacks_checksums = footers.lacks_checksums(source)
+            elif file.tile and not self.is_margin and claims_other_sky(source, self.reader, file.tile):
+                found.faults.append(Fault("positions", location, "Its footer puts rows outside its tile."))
         return found
 
     def _read(self, source: ParquetSource, found: Scanned, census: Census) -> None:
