@@ -69,7 +69,7 @@ def run_starts(values: np.ndarray) -> Ints:
     return np.flatnonzero(first)
 
 
-def sum_by_key(keys: Ints, weights: Ints | None = None) -> tuple[Ints, Ints]:
+def sum_by_key(keys: Ints, weights: np.ndarray | None = None) -> tuple[Ints, Ints]:
     """The distinct values of sorted `keys`, and the count or total weight of each."""
     starts = run_starts(keys)
     if weights is None or not len(keys):

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # Ray probes cloud metadata addresses unless this file is in the home folder. Child processes inherit it all.
 _home = tempfile.TemporaryDirectory(prefix="hats-test-home-")
@@ -24,7 +24,12 @@ for name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "all_proxy"):
     os.environ.pop(name.upper(), None)
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.explicit, Phase.generate],  # shrinking an example that builds a catalog takes minutes
 )
 settings.load_profile("quick")
 
