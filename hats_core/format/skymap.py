@@ -150,13 +150,15 @@ class SkyMapFile:
 
     @classmethod
     def open(cls, location: Location) -> SkyMapFile:
+        from astropy.io.fits import VerifyError
+
         size = location.info().size
         try:
             with location.stream(size=size) as file:
                 return cls._from_header(location, size, file)
         except HatsError:
             raise
-        except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, VerifyError) as error:
             raise CatalogError(f"{location} is no NESTED HEALPix map ({error}). Restore it.") from None
 
     @classmethod
