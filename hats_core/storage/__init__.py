@@ -1,8 +1,10 @@
 """Files and folders, on a disk or behind any fsspec URL."""
 
-from hats_core.storage.backends import UNFINISHED_SUFFIX, FileInfo
-from hats_core.storage.location import Location, PathLike, StorageOptions, route_options
+from hats_core.storage.info import FileInfo
+from hats_core.storage.local import UNFINISHED_SUFFIX
+from hats_core.storage.location import Location, PathLike, route_options
 from hats_core.storage.many import each_file
+from hats_core.storage.routing import StorageOptions
 
 __all__ = [
     "UNFINISHED_SUFFIX",

@@ -1,18 +1,22 @@
 """Tell passing failures of a store from lasting ones, retry the first and explain the second."""
 
 import errno
+import os
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from hats_core.errors import AccessError, HatsError, NotFoundError, StorageError
+from hats_core.errors import AccessError, ArgumentError, HatsError, LimitError, NotFoundError, StorageError
 
 T = TypeVar("T")
 
 ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.2  # doubles each time, so a store has about 12 s to recover
+STALL_SECONDS = 60
+_MOST_RETRY_AFTER_SECONDS = 60
 
 # By name, so that aiohttp and botocore are imported only by the file systems that use them.
 _PASSING_CLASSES = {
@@ -33,7 +37,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status behind an error. fsspec reports 403 and 503 as a missing file, but keeps the cause."""
+    """The HTTP status behind an error, as aiohttp or botocore gave it."""
     for cause in _causes(error):
         if isinstance(status := getattr(cause, "status", None), int):
             return status
@@ -42,29 +46,48 @@ def _status(error: BaseException) -> int | None:
     return None
 
 
+def _code(error: BaseException) -> str | None:
+    """S3's name for an error."""
+    responses = (getattr(cause, "response", None) for cause in _causes(error))
+    return next((each.get("Error", {}).get("Code") for each in responses if isinstance(each, dict)), None)
+
+
 def _is_passing(error: BaseException) -> bool:
     if status := _status(error):
-        return status in (408, 429) or status >= 500
+        return status in (408, 429) or (status >= 500 and status != 501) or _code(error) == "RequestTimeout"
+    if any("Certificate" in type(cause).__name__ for cause in _causes(error)):
+        return False
     return any(kind.__name__ in _PASSING_CLASSES for cause in _causes(error) for kind in type(cause).__mro__)
 
 
-def _explain(error: Exception, name: str) -> StorageError:
+def _explain(error: Exception, name: str) -> HatsError:
     """Our own error for a failure. It never quotes a client's message, which may hold a signed URL."""
     status = _status(error)
     if _is_passing(error):
         cause = f"HTTP {status}" if status else type(list(_causes(error))[-1]).__name__
         return StorageError(f"{name} could not be reached in {ATTEMPTS} tries ({cause}). Try again later.")
-    if status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+    if "Credentials" in type(error).__name__:
+        return AccessError(
+            f'There are no credentials for {name}. Give them in storage_options, or {{"anon": true}} '
+            "if it is public."
+        )
+    if status in (401, 403) or isinstance(error, PermissionError):
         cause = f" (HTTP {status})" if status else ""
         return AccessError(f"Access to {name} was refused{cause}. Check the permissions or storage_options.")
-    if isinstance(error, FileNotFoundError | NotADirectoryError) and status in (None, 404):
+    if isinstance(error, TypeError) and (unknown := re.search(r"keyword argument ('\w+')", str(error))):
+        return ArgumentError(f"The store of {name} has no option {unknown[1]}. Check storage_options.")
+    if _code(error) == "NoSuchBucket":
+        return NotFoundError(f"The bucket of {name} does not exist. Check its name and the endpoint.")
+    if status in (404, 410) or (not status and isinstance(error, FileNotFoundError | NotADirectoryError)):
         return NotFoundError(f"{name} does not exist. Check the path.")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return StorageError(
             f"The disk is full at {name}. Free some space, or move the scratch files with --tmp-dir, "
             "and run the same command to resume."
         )
-    cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
+    cause = f"HTTP {status}" if status else type(error).__name__
+    if not status and type(error).__module__ == "builtins" and (number := getattr(error, "errno", None)):
+        cause = os.strerror(number)
     return StorageError(f"{name} could not be used: {cause}.")
 
 
@@ -79,16 +102,40 @@ def explained(name: str) -> Iterator[None]:
         raise _explain(error, name) from None
 
 
+@contextmanager
+def unless_status(*statuses: int) -> Iterator[None]:
+    """Like `suppress`, for the errors behind which is one of these HTTP statuses."""
+    try:
+        yield
+    except Exception as error:
+        if _status(error) not in statuses:
+            raise
+
+
+def check_size(size: int, most: int, name: str) -> None:
+    if size > most:
+        raise LimitError(
+            f"{name} has more than {most:,} bytes, far more than such a file needs, so it was not read. "
+            "Restore it."
+        )
+
+
+def _asked_pause(error: Exception) -> int:
+    seconds = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    return min(int(seconds), _MOST_RETRY_AFTER_SECONDS) if seconds.isdecimal() else 0
+
+
 def retried(call: Callable[[], T], name: str) -> T:
     """Call a store, backing off after time-outs, cut connections and 408, 429 and 5xx replies."""
     attempt = 0
     while True:
         try:
             return call()
-        except (HatsError, FileExistsError):
+        except (HatsError, MemoryError):
             raise
         except Exception as error:
             attempt += 1
             if attempt == ATTEMPTS or not _is_passing(error):
                 raise _explain(error, name) from None
-        time.sleep(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1.25))
+            pause = max(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), _asked_pause(error))
+        time.sleep(pause * random.uniform(1, 1.25))

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from hats_core.errors import ArgumentError, CatalogError, NotFoundError
-from hats_core.storage.backends import Backend, FileInfo, LocalBackend, RemoteBackend
+from hats_core.errors import ArgumentError, CatalogError, NotFoundError, printable
+from hats_core.storage import routing
+from hats_core.storage.info import FileInfo
+from hats_core.storage.local import LocalBackend
+from hats_core.storage.routing import NETWORK, WEB, StorageOptions, protocol_of, store_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from hats_core.storage.remote import RemoteBackend
+    from hats_core.storage.web import WebBackend
+
 PathLike: TypeAlias = "str | os.PathLike[str] | Location"
-StorageOptions: TypeAlias = Mapping[str, Any]
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_WEB = ("http", "https")
-# What a catalog may refer to. Other fsspec protocols can reach local files or run programs.
-_NETWORK = (*_WEB, "s3", "gs", "gcs", "abfs", "az")
-
-
-def _protocol(url: str) -> str:
-    return match[1].lower() if (match := _SCHEME.match(url)) else "file"
+_MOST_WHOLE_BYTES = 1 << 30
+# The parts of a query that sign it, and so change with each signing: AWS's, Google's, Azure's, plain tokens.
+_SIGNING = re.compile(r"(?i)(x-amz-.*|x-goog-.*|awsaccesskeyid|expires|signature|sig|s[et]|(access_)?token)=")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike, storage_options: StorageOptions | None = None) -> Location:
-        """From a path, a URL or a `UPath`. The options are fsspec's, or a mapping from protocol to them."""
+        """From a path, a URL or a `UPath`. The options are fsspec's, or map stores to those."""
         if isinstance(path, Location):
             return path
         if not isinstance(path, str | os.PathLike) and not hasattr(path, "storage_options"):
@@ -46,17 +45,16 @@ class Location:
         url = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
         if not url:
             raise ArgumentError("Expected a path or a URL, but got an empty text.")
-        protocol = _protocol(url)
-        if protocol == "file":
+        if re.match(r"(\w+(://[^:]*)?::)+\w+://", url):
+            raise ArgumentError("Chained URLs, with `::`, are not supported. Give the last URL alone.")
+        if protocol_of(url) == "file":
             return cls(os.path.abspath(os.path.expanduser(url.removeprefix("file://"))))
-        given = storage_options or {}
-        if _is_routed(given):
-            given = given.get(protocol, {})
+        given = routing.options_for(url, storage_options or {})
         return cls(url.rstrip("/"), {**getattr(path, "storage_options", {}), **given})
 
     @property
     def protocol(self) -> str:
-        return _protocol(self.url)
+        return protocol_of(self.url)
 
     @property
     def is_local(self) -> bool:
@@ -65,7 +63,7 @@ class Location:
     @property
     def is_web(self) -> bool:
         """Whether this is on an HTTP server, which can be neither listed nor written."""
-        return self.protocol in _WEB
+        return self.protocol in WEB
 
     def _path_and_query(self) -> tuple[str, str]:
         path, mark, query = self.url.partition("?") if self.is_web else (self.url, "", "")
@@ -77,7 +75,10 @@ class Location:
 
     @property
     def parent(self) -> Location:
+        """The folder that holds this. A host or a bucket is its own parent, as `/` is."""
         path, query = self._path_and_query()
+        if not self.is_local and "/" not in path.partition("://")[2]:
+            return self
         return replace(self, url=(path.rpartition("/")[0] or "/") + query)
 
     def __truediv__(self, relative: str) -> Location:
@@ -86,6 +87,12 @@ class Location:
 
     def __str__(self) -> str:
         return self.url if self.is_local else re.sub(r"://[^/]*@", "://", self._path_and_query()[0], count=1)
+
+    @property
+    def identity(self) -> str:
+        """Tells files apart, as `str` cannot where a query chooses the file. It is for digests only."""
+        choosing = [part for part in self._path_and_query()[1][1:].split("&") if not _SIGNING.match(part)]
+        return "?".join(filter(None, [str(self), "&".join(choosing)]))
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
@@ -100,27 +107,40 @@ class Location:
 
         A remote file cannot name a local one, and credentials stay with their own host or bucket.
         """
-        protocol = _protocol(reference)
+        protocol, shown = protocol_of(reference), printable(reference)
         if "::" not in reference and "://" not in reference and not reference.startswith("/"):
             target = self
             for part in reference.split("/"):
-                if part == ".." and not self.is_local and not urlsplit(target.url).path.strip("/"):
-                    raise CatalogError(f"{self} refers to {reference}, which leads out of its store.")
+                if part == ".." and not self.is_local and target.parent == target:
+                    raise CatalogError(f"{self} refers to {shown}, which leads out of its store.")
                 target = target.parent if part == ".." else target if part in ("", ".") else target / part
             return target
-        allowed = (*_NETWORK, self.protocol) if self.is_local else _NETWORK
+        allowed = (*NETWORK, self.protocol) if self.is_local else NETWORK
         if "::" in reference or protocol not in allowed:
             raise CatalogError(
-                f"{self} refers to {reference}, which it may not: only relative paths and "
-                f"{', '.join(_NETWORK)} URLs are followed from there. "
+                f"{self} refers to {shown}, which it may not: only relative paths and "
+                f"{', '.join(NETWORK)} URLs are followed from there. "
                 "Open that path yourself if you trust it."
             )
-        same_store = not self.is_local and urlsplit(reference)[:2] == urlsplit(self.url)[:2]
-        return Location.of(reference, self.options if same_store else None)
+        if self.is_local or store_of(reference) == store_of(self.url):
+            return Location.of(reference, self.options)
+        if protocol == "s3" and (self.protocol != "s3" or self.options):  # or the environment's would be used
+            return Location.of(
+                reference, routing.for_strangers(self.options if self.protocol == "s3" else {})
+            )
+        return Location.of(reference)
 
     @property
-    def _backend(self) -> Backend:
-        return LocalBackend(self.url) if self.is_local else RemoteBackend(self.url, self.options, str(self))
+    def _backend(self) -> LocalBackend | RemoteBackend | WebBackend:
+        if self.is_local:
+            return LocalBackend(self.url)
+        if self.is_web:
+            from hats_core.storage.web import WebBackend
+
+            return WebBackend(self.url, self.options, str(self))
+        from hats_core.storage.remote import RemoteBackend
+
+        return RemoteBackend(self.protocol, self.url, self.options, str(self))
 
     def info(self) -> FileInfo:
         """The size and version of this file; `NotFoundError` if there is none."""
@@ -145,9 +165,11 @@ class Location:
         """What this location matches, taken as a pattern, sorted."""
         return [replace(self, url=url) for url in sorted(self._backend.glob())]
 
-    def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
-        """The whole file, or bytes `start` to `end` of it, in one request."""
-        return self._backend.read_bytes(start, end)
+    def read_bytes(self, start: int = 0, end: int | None = None, *, most: int = _MOST_WHOLE_BYTES) -> bytes:
+        """Bytes `start` to `end` of the file; or all of it, with `LimitError` if that is over `most`."""
+        if end is None:
+            return self._backend.read_whole(most)[start:]
+        return self._backend.read_range(start, end) if end > start else b""
 
     def open(self, *, size: int | None = None, mapped: bool = False) -> pa.NativeFile:
         """A seekable Arrow file. Remotely each read is one ranged request; giving `size` saves another."""
@@ -190,14 +212,6 @@ class Location:
         return self._backend.stream(size)
 
 
-def _is_routed(options: StorageOptions) -> bool:
-    return bool(options) and all(key in _NETWORK for key in options)
-
-
 def route_options(options: StorageOptions | None, paths: Iterable[PathLike | None]) -> StorageOptions:
-    """Tie options that name no protocol to the first remote one among `paths`, so no other sees them."""
-    if not options or _is_routed(options):
-        return options or {}
-    protocols: Iterator[str] = (Location.of(path).protocol for path in paths if path)
-    remote = sorted((name for name in protocols if name != "file"), key=lambda name: name in _WEB)
-    return {remote[0]: options} if remote and remote[0] in _NETWORK else options
+    """Tie options that name no store to the first remote one among `paths`, so no other sees them."""
+    return routing.routed(options, (Location.of(path).url for path in paths if path)) if options else {}
