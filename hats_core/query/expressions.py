@@ -1,22 +1,24 @@
-"""Understand a `query` expression: which columns it uses, and what it rules out. pandas evaluates it."""
+"""Understand a `query` expression: which columns it uses, and what it plainly says. pandas does the rest."""
 
 from __future__ import annotations
 
 import ast
 import math
 import re
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints, Mask
+from hats_core.arrays import Mask
 from hats_core.dataset.columns import column_paths, nested_fields
 from hats_core.errors import ArgumentError, require_columns
+from hats_core.query.bounds import Bounds, may_pass
 from hats_core.query.frames import to_column, to_frame
-from hats_core.query.plan import Bounds, Shape
+from hats_core.query.plan import Shape
 from hats_core.query.rows import Rows
 from hats_core.sky.healpix import KEY_COLUMN
 
@@ -38,13 +40,21 @@ _FLIPPED: dict[type, type] = {
 }
 
 
+class _Condition(NamedTuple):
+    """What is known of a condition without pandas. Only a comparison of a column with constants has either."""
+
+    outer: Bounds | None = None  #: no row outside these meets it
+    inner: Bounds | None = None  #: every row within these does
+
+
 @dataclass(frozen=True)
 class Expression:
     text: str
     columns: tuple[str, ...]
     uses_keys: bool
     by_row: bool  #: whether each row's fate depends on that row alone
-    bounds: tuple[Bounds, ...]
+    bounds: tuple[Bounds, ...]  #: a row that fails one of these is dropped
+    sure: tuple[Bounds, ...]  #: if there are any, a row within them all is kept
     nest: str | None = None  #: the nested column whose elements it filters, if it keeps every row
 
     @classmethod
@@ -55,20 +65,23 @@ class Expression:
         names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and id(node) not in called]
         columns = set(shape.schema.names)
         require_columns(set(names) - _CONSTANTS - _INDEX_NAMES, shape.schema.names, "the catalog")
+        outer, inner = zip(*_conditions(tree, shape.schema), strict=True)
         unchecked = cls(
             text,
             tuple(name for name in dict.fromkeys(names) if name in columns),
             bool(_INDEX_NAMES & set(names) - columns),
             all([_is_by_row(node, shape.schema, called) for node in ast.walk(tree)]),  # noqa: C419
-            tuple(_bounds(tree, shape.schema)),
+            tuple(filter(None, outer)),
+            inner if all(inner) else (),
         )
-        nest = unchecked._try(shape.schema)
-        return cls(text, unchecked.columns, unchecked.uses_keys, unchecked.by_row, unchecked.bounds, nest)
+        return replace(unchecked, nest=unchecked._try(shape.schema))
 
     def _try(self, schema: pa.Schema) -> str | None:
         """Evaluate on no rows, and on a made-up one, since pandas checks types only against values."""
         import pandas as pd
 
+        # nested-pandas always passes this keyword to pandas. Tasks are threads, so no block can scope a filter.
+        warnings.filterwarnings("ignore", "The inplace keyword in NestedFrame.eval", DeprecationWarning)
         schema = pa.schema(schema.field(name) for name in self.columns)
         try:
             frame = to_frame(schema.empty_table(), np.empty(0, np.int64))
@@ -92,17 +105,25 @@ class Expression:
 
     def apply(self, rows: Rows) -> Rows:
         """The rows, or the elements of a nested column, for which the expression is true."""
-        keys: Ints | None = rows.keys if self.uses_keys else None
-        frame = to_frame(rows.table.select(list(self.columns)), keys)
+        if self.nest:
+            place = rows.table.schema.get_field_index(self.nest)
+            field, kept = rows.table.field(place), self._evaluate(rows)
+            return rows.with_table(rows.table.set_column(place, field, to_column(kept, field.type)))
+        if not (self.by_row and self.bounds):
+            return rows.select(_true(self._evaluate(rows)))
+        # pandas takes many times as long over a row, so it sees only those that the bounds leave in doubt.
+        kept = may_pass(rows.table, self.bounds)
+        doubtful = kept & ~may_pass(rows.table, self.sure) if self.sure else kept.copy()
+        if doubtful.any():
+            kept[doubtful] = _true(self._evaluate(rows.only(self.columns, positions=False).select(doubtful)))
+        return rows.select(kept)
+
+    def _evaluate(self, rows: Rows) -> Any:
+        frame = to_frame(rows.table.select(list(self.columns)), rows.keys if self.uses_keys else None)
         try:
-            answer = frame.query(self.text)[self.nest] if self.nest else frame.eval(self.text)
+            return frame.query(self.text)[self.nest] if self.nest else frame.eval(self.text)
         except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
             raise self._refusal(error) from None
-        if not self.nest:
-            return rows.select(_true(answer))
-        place = rows.table.schema.get_field_index(self.nest)
-        field = rows.table.field(place)
-        return rows.with_table(rows.table.set_column(place, field, to_column(answer, field.type)))
 
 
 def _true(answer: Any) -> Mask:
@@ -164,28 +185,41 @@ def _literal(node: Any) -> Any:
         return None
 
 
-def _bounds(node: ast.expr, schema: pa.Schema) -> Iterator[Bounds]:
-    """What the comparisons of a column with constants, joined by `and`, demand of every row."""
+def _conditions(node: ast.expr, schema: pa.Schema) -> Iterator[_Condition]:
+    """One for each part of an expression that must be true for the whole to be."""
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
         for part in node.values:
-            yield from _bounds(part, schema)
-    if not isinstance(node, ast.Compare):
-        return
-    terms = [node.left, *node.comparators]
-    for left, op, right in zip(terms, map(type, node.ops), terms[1:], strict=False):
-        if not isinstance(left, ast.Name) and op in _FLIPPED:
-            left, op, right = right, _FLIPPED[op], left
-        if not isinstance(left, ast.Name) or left.id not in schema.names:
-            continue
-        value = _literal(right)
-        values = list(value) if op is ast.In and isinstance(value, list | tuple) else [value]
-        spans = [_span(each, schema.field(left.id).type) for each in values]
-        if not (known := sorted(span for span in spans if span)) or len(known) < len(spans):
-            continue
-        if op in (ast.Eq, ast.In):
-            yield Bounds(left.id, known)
-        elif op in _FLIPPED:
-            yield Bounds(left.id, [(None, known[0][1]) if op in (ast.Lt, ast.LtE) else (known[0][0], None)])
+            yield from _conditions(part, schema)
+    elif isinstance(node, ast.Compare):
+        terms = [node.left, *node.comparators]
+        for left, op, right in zip(terms, map(type, node.ops), terms[1:], strict=False):
+            if not isinstance(left, ast.Name) and op in _FLIPPED:
+                left, op, right = right, _FLIPPED[op], left
+            if isinstance(left, ast.Name) and left.id in schema.names:
+                yield _comparison(schema.field(left.id), op, _literal(right))
+            else:
+                yield _Condition()
+    else:
+        yield _Condition()
+
+
+def _comparison(field: pa.Field, op: type, value: Any) -> _Condition:
+    values = list(value) if op is ast.In and isinstance(value, list | tuple) else [value]
+    spans = [_span(each, field.type) for each in values]
+    if not (known := sorted(span for span in spans if span)) or len(known) < len(spans):
+        return _Condition()
+    (low, high), is_text = known[0], type(values[0]) is str
+    if op in (ast.Eq, ast.In):
+        bounds = Bounds(field.name, known, pa.array(values, field.type) if is_text else None)
+        return _Condition(bounds, bounds if is_text or low == known[-1][1] else None)
+    if op not in _FLIPPED:
+        return _Condition()
+    below = op in (ast.Lt, ast.LtE)
+    outer = Bounds(field.name, [(None, high) if below else (low, None)])
+    if is_text:
+        return _Condition(outer)
+    step = int(low == high and op in (ast.Lt, ast.Gt))  # to the next whole number
+    return _Condition(outer, Bounds(field.name, [(None, low - step) if below else (high + step, None)]))
 
 
 def _span(value: Any, kind: pa.DataType) -> tuple[Any, Any] | None:

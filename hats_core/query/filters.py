@@ -17,9 +17,10 @@ from hats_core.dataset import StoredTable
 from hats_core.dataset.index import look_up
 from hats_core.errors import ArgumentError, CatalogError
 from hats_core.format.layout import ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.query.bounds import Bounds
 from hats_core.query.expressions import Expression
 from hats_core.query.nesting import flatten
-from hats_core.query.plan import Bounds, Plan, Request, Step
+from hats_core.query.plan import Plan, Request, Step
 from hats_core.query.rows import Rows
 from hats_core.query.workspace import Workspace
 from hats_core.sky.healpix import KEY_COLUMN
@@ -101,9 +102,11 @@ class Lookup(Filter):
     @cached_property
     def _bounds(self) -> tuple[Bounds, ...]:
         return tuple(
-            Bounds(column, [(value, value) for value in sorted(values.to_pylist())])
+            Bounds(column, [(value, value) for value in sorted(values.to_pylist())], values)
             for column, values in self.values.items()
-            if column in self.shape.schema.names and not pa.types.is_floating(values.type)
+            if column in self.shape.schema.names
+            and self.shape.schema.field(column).type == values.type
+            and not pa.types.is_floating(values.type)
         )
 
     def _needs(self) -> tuple[tuple[str, ...], tuple[Bounds, ...]]:

@@ -11,13 +11,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from hats_core.arrays import Ints, from_numpy
 from hats_core.dataset.columns import select
 from hats_core.errors import ArgumentError
+from hats_core.query.bounds import Bounds
 from hats_core.query.rows import Rows
 from hats_core.query.workspace import Workspace
 from hats_core.sky.healpix import KEY_COLUMN
@@ -76,13 +77,6 @@ class Shape:
                 f"{action} needs rows that lie in their tiles and have positions, which those of a margin, "
                 "an index or a summary do not. Use the catalog that they come from."
             )
-
-
-class Bounds(NamedTuple):
-    """A row is of no use unless its value in a column lies in one of these closed spans."""
-
-    column: str
-    spans: Sequence[tuple[Any, Any]]  #: ascending; None leaves an end open
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, product
-from typing import Any, NamedTuple
+from itertools import dropwhile, groupby, product
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +16,18 @@ from hats_core.arrays import Ints, is_ascending, to_numpy
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import CatalogError
 from hats_core.format.parquet import ParquetSource
-from hats_core.query.plan import Bounds, Request
+from hats_core.query.bounds import may_pass
+from hats_core.query.plan import Request
 from hats_core.query.rows import Rows, concatenate
 from hats_core.query.workspace import Workspace
 from hats_core.sky import healpix
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END
 from hats_core.sky.matching import Points
 from hats_core.sky.pixels import Pixel, ranges_touch
-from hats_core.sky.ranges import KEY_SLACK, around_ranges, intersect, keys_within
+from hats_core.sky.ranges import KEY_SLACK, around_ranges, intersect, keys_within, ranges_hold
 
 _SAMPLE_STEP = 64
+_PROBE_SHARE = 0.25  # of a row group, the most that is read only to learn whether the rest is needed
 _NUDGES = (1e-12, 5e-9, KEY_SLACK / 2)  # radians: past rounding in 64 bits, past a key's cell, past 32 bits
 
 
@@ -72,7 +74,7 @@ class TileReader:
                 near = source.groups_touching(around_ranges(self.request.ranges, 0), *self.reader.cell_column)
                 wanted &= np.isin(source.groups, near)
             for bounds in self.request.bounds:
-                wanted &= np.array([_may_meet(bounds, s) for s in source.statistics(bounds.column)], bool)
+                wanted &= np.array([bounds.may_overlap(s) for s in source.statistics(bounds.column)], bool)
             found += [
                 Group(source, number, *spans[number].tolist(), source.group_bytes(number, self._columns))
                 for number in np.flatnonzero(wanted).tolist()
@@ -91,6 +93,10 @@ class TileReader:
     def read(self, sources: Sequence[ParquetSource], workspace: Workspace) -> Iterator[Rows]:
         shared = self.request.shared
         for groups in _batches(self.groups(sources), 0 if shared else workspace.chunk_bytes):
+            if self.request.bounds and not shared:
+                groups = list(dropwhile(lambda group: self._proves_useless(group, workspace), groups))
+            if not groups:
+                continue
             nbytes = sum(group.nbytes for group in groups)
             if shared and nbytes <= workspace.hold_bytes:
                 parts = [self._kept(group, workspace) for group in groups]
@@ -99,6 +105,18 @@ class TileReader:
                 yield self._load(groups).within(self.request.ranges)
             else:
                 yield from self._in_pieces(groups, nbytes, workspace)
+
+    def _proves_useless(self, group: Group, workspace: Workspace) -> bool:
+        """Whether the bounded columns alone show that no row is wanted. A search for rare rows reads little else."""
+        bounds = self.request.bounds
+        columns = list(dict.fromkeys(each.column for each in bounds))
+        return (
+            bool(ranges_hold(np.array(group.start), np.array(group.end), self.request.ranges))
+            and group.source.group_bytes(group.number, columns) <= _PROBE_SHARE * group.nbytes
+            and not any(
+                may_pass(table, bounds).any() for table, _ in self._chunks([group], columns, workspace)
+            )
+        )
 
     def _kept(self, group: Group, workspace: Workspace) -> Rows:
         name = (group.source.location, group.number, self.request.columns, self.request.positions)
@@ -198,20 +216,6 @@ def keys_in_tile(keys: Ints, tile: Pixel, points: Points | None) -> Ints | None:
         keys[astray[inside]] = moved[inside]
         astray, centres = astray[~inside], centres[~inside]
     return None if len(astray) else keys
-
-
-def _may_meet(bounds: Bounds, statistics: Any) -> bool:
-    """Whether a row group with these statistics may hold a value within the bounds."""
-    if statistics is None:
-        return True
-    try:
-        least, greatest = statistics.min, statistics.max
-        first = bisect_left(bounds.spans, True, key=lambda span: span[1] is None or not span[1] < least)
-        return first < len(bounds.spans) and not (
-            (low := bounds.spans[first][0]) is not None and low > greatest
-        )
-    except (TypeError, ValueError):  # values of another kind, or text that was cut within a letter
-        return True
 
 
 def _batches(groups: Sequence[Group], nbytes: int) -> Iterator[list[Group]]:

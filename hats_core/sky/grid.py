@@ -1,10 +1,12 @@
 """The compiled part of a match: hash one side into cells of declination and right ascension, and probe it.
 
-It needs no trigonometry for each row, and no order. No other module imports numba.
+It needs no trigonometry for each row, and no order. But each patch of sky has its own window of the hash
+table, so rows that do come in sky order stay within the processor's cache. No other module imports numba.
 """
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -13,36 +15,59 @@ from hats_core.arrays import Floats, Ints
 
 _BLOCK_PAIRS = 1 << 15  # small enough that the work on a block stays in the processor's cache
 _MOST_BANDS = 1 << 14
-_RADII_PER_CELL = 6
+_RADII_PER_CELL = 20
+_SLOTS_PER_ROW = 4
+_ROWS_PER_PATCH = 1000
+_WINDOWS = 1 << 10
+
+
+class _Grid(NamedTuple):
+    """Bands of declination, each cut into cells, and a chain of right rows for each slot of the table."""
+
+    south: float
+    bands_per_degree: float
+    cells: Ints  #: how many each band has
+    ra_reach: Floats  #: in each band, the most that the right ascensions of a pair differ
+    patch_shift: int  #: a patch is 2**this cells across
+    patches_per_cell: Floats  #: along each band
+    starts: Ints  #: of each window in `heads`
+    masks: Ints  #: one less than the size of each window
 
 
 def grid_candidates(
     left_ra: Floats, left_dec: Floats, right_ra: Floats, right_dec: Floats, degrees: float
 ) -> Iterator[tuple[Ints, Ints]]:
     """Blocks of the pairs that differ by no more than the radius allows in either coordinate."""
-    south, north = float(right_dec.min()), float(right_dec.max())
-    # Cells wider than the radius spare probes; where rows are crowded, narrow ones spare comparisons.
-    spacing = (north - south) / math.sqrt(len(right_dec))
-    height = max(min(_RADII_PER_CELL * degrees, spacing), degrees, (north - south) / _MOST_BANDS, 1e-6)
-    edges = south + height * np.arange(int((north - south) / height) + 3)
-    poleward = np.radians(np.minimum(np.maximum(np.abs(edges[:-1]), np.abs(edges[1:])), 90))
-    sine = math.sin(math.radians(min(degrees, 90))) / np.cos(poleward)
-    ra_reach = np.where(sine < 0.999, np.degrees(np.arcsin(np.minimum(sine, 1))) * (1 + 1e-9), 180)
-    cells = np.maximum(360 * degrees / height // ra_reach, 1).astype(np.int64)
     left_ra, left_dec, right_ra, right_dec = map(_frozen, (left_ra, left_dec, right_ra, right_dec))
-    heads = np.full(1 << (2 * len(right_ra)).bit_length(), -1, np.int32)
-    links = np.empty(len(right_ra), np.int32)
-    grid = (right_ra, right_dec, south, 1 / height, cells, heads, links)
-    _fill(*grid)
+    grid = _grid(right_dec, degrees)
+    heads, links = _fill(grid, right_ra, right_dec)
     row, room = 0, _BLOCK_PAIRS
     while row < len(left_ra):
         lefts, rights = np.empty((2, room), np.int64)
-        reached, found = _probe(*grid, ra_reach, degrees, left_ra, left_dec, row, lefts, rights)
+        reached, found = _probe(
+            grid, heads, links, right_ra, right_dec, degrees, left_ra, left_dec, row, lefts, rights
+        )
         if reached == row:
             room *= 4
         else:
             row = reached
             yield lefts[:found], rights[:found]
+
+
+def _grid(dec: Floats, degrees: float) -> _Grid:
+    south, north = float(dec.min()), float(dec.max())
+    # Cells wider than the radius spare probes; where rows are crowded, narrow ones spare comparisons.
+    spacing = (north - south) / math.sqrt(len(dec))
+    height = max(min(_RADII_PER_CELL * degrees, spacing / 2), degrees, (north - south) / _MOST_BANDS, 1e-6)
+    edges = south + height * np.arange(int((north - south) / height) + 3)
+    poleward = np.radians(np.minimum(np.maximum(np.abs(edges[:-1]), np.abs(edges[1:])), 90))
+    sine = math.sin(math.radians(min(degrees, 90))) / np.cos(poleward)
+    ra_reach = np.where(sine < 0.999, np.degrees(np.arcsin(np.minimum(sine, 1))) * (1 + 1e-9), 180)
+    cells = np.maximum(360 * degrees / height // ra_reach, 1).astype(np.int64)
+    shift = int(math.sqrt(_ROWS_PER_PATCH) * spacing / height).bit_length()
+    patches = cells[np.arange(len(cells)) >> shift << shift] / cells / 2**shift
+    windows = np.zeros((2, _WINDOWS), np.int64)
+    return _Grid(south, 1 / height, cells, ra_reach, shift, patches, *windows)
 
 
 def _frozen(values: Floats) -> Floats:
@@ -58,32 +83,51 @@ def _wrapped(ra: float) -> float:
 
 
 @numba.njit(inline="always")
-def _slot(band: int, cell: int, slots: int) -> int:
+def _cell(ra: float, count: int) -> int:
+    return min(int(ra * (count * (1 / 360))), count - 1)
+
+
+@numba.njit(inline="always")
+def _window(band: int, cell: int, patch_shift: int, patches_per_cell: float) -> int:
+    return ((band >> patch_shift) * 37 + int(cell * patches_per_cell)) & (_WINDOWS - 1)
+
+
+@numba.njit(inline="always")
+def _hash(band: int, cell: int) -> int:
     """Cells of one band that lie side by side get slots side by side."""
-    return (band * 0x9E3779B1 + cell) & (slots - 1)
+    return (band * 0x9E3779B97F4A7 >> 20) + cell
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _fill(
-    ra: Floats, dec: Floats, south: float, per_degree: float, cells: Ints, heads: Ints, links: Ints
-) -> None:
-    """Chain the rows of each slot together."""
+def _fill(grid: _Grid, ra: Floats, dec: Floats) -> tuple[np.ndarray, np.ndarray]:
+    """Size the windows. Returns each slot's first row, and each row's successor; -1 ends a chain."""
+    south, per_degree, cells, _, shift, patches, starts, masks = grid
+    windows, links = np.empty(len(ra), np.uint16), np.empty(len(ra), np.int32)
     for row in range(len(ra)):
         band = int((dec[row] - south) * per_degree)
-        slot = _slot(band, min(int(_wrapped(ra[row]) * (cells[band] / 360)), cells[band] - 1), len(heads))
+        cell = _cell(_wrapped(ra[row]), cells[band])
+        windows[row], links[row] = _window(band, cell, shift, patches[band]), _hash(band, cell) & 0x7FFFFFFF
+        masks[windows[row]] += _SLOTS_PER_ROW
+    total = 0
+    for window in range(_WINDOWS):
+        size = 1
+        while size < masks[window]:
+            size *= 2
+        starts[window], masks[window], total = total, size - 1, total + size
+    heads = np.full(total, -1, np.int32)
+    for row in range(len(ra)):
+        slot = starts[windows[row]] + (links[row] & masks[windows[row]])
         links[row], heads[slot] = heads[slot], row
+    return heads, links
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _probe(
-    ra: Floats,
-    dec: Floats,
-    south: float,
-    per_degree: float,
-    cells: Ints,
+    grid: _Grid,
     heads: Ints,
     links: Ints,
-    ra_reach: Floats,
+    ra: Floats,
+    dec: Floats,
     degrees: float,
     left_ra: Floats,
     left_dec: Floats,
@@ -92,6 +136,7 @@ def _probe(
     rights: Ints,
 ) -> tuple[int, int]:
     """Note the pairs of left rows from `first` until there is no room. Returns the next row and the count."""
+    south, per_degree, cells, ra_reach, shift, patches, starts, masks = grid
     found = 0
     for row in range(first, len(left_ra)):
         x, y, before = _wrapped(left_ra[row]), left_dec[row], found
@@ -99,10 +144,11 @@ def _probe(
         highest = min(math.floor((y + degrees - south) * per_degree), len(cells) - 1)
         for band in range(lowest, highest + 1):
             count, reach = cells[band], ra_reach[band]
-            west = math.floor((x - reach) * (count / 360))
-            for place in range(west, min(math.floor((x + reach) * (count / 360)) + 1, west + count)):
+            west = math.floor((x - reach) * (count * (1 / 360)))
+            for place in range(west, min(math.floor((x + reach) * (count * (1 / 360))) + 1, west + count)):
                 cell = place + count if place < 0 else place - count if place >= count else place
-                other = heads[_slot(band, cell, len(heads))]
+                window = _window(band, cell, shift, patches[band])
+                other = heads[starts[window] + (_hash(band, cell) & masks[window])]
                 while other >= 0:
                     if abs(dec[other] - y) <= degrees:
                         other_x = _wrapped(ra[other])
@@ -111,7 +157,7 @@ def _probe(
                             min(gap, 360 - gap) <= reach
                             # Other cells share the slot, and their rows must not be noted twice.
                             and int((dec[other] - south) * per_degree) == band
-                            and min(int(other_x * (count / 360)), count - 1) == cell
+                            and _cell(other_x, count) == cell
                         ):
                             if found == len(lefts):
                                 return row, before

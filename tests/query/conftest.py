@@ -20,7 +20,7 @@ def variants(tables, tmp_path_factory):
         "wide margin": {"margin": 60},
         "narrow margin": {"margin": 2},
         "coarse": {"rows": 5000, "margin": 60},
-        "fine": {"rows": 40, "margin": 60},
+        "fine": {"rows": 80, "margin": 60},
         "unsorted": {"margin": 60},
         "keyless": {"margin": 60},
     }

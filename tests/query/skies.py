@@ -112,3 +112,17 @@ def assert_pairs(match, expected, **options):
     assert set(pairs) == set(expected)
     wanted = np.array([expected[pair] for pair in pairs], float)
     np.testing.assert_allclose(table["_dist_arcsec"].to_numpy(), wanted, atol=1e-6)
+
+
+def associate(match, path, left, right):
+    """Write the links between two catalogs that lie beside `path`, and are joined on their ids."""
+    hats_core.to_association(
+        match[[f"id_{left}", f"id_{right}", "_dist_arcsec"]],
+        base_catalog_path=path,
+        primary_catalog_dir=path.with_name(left),
+        primary_id_column="id",
+        primary_column_association=f"id_{left}",
+        join_catalog_dir=path.with_name(right),
+        join_id_column="id",
+        join_column_association=f"id_{right}",
+    )

@@ -35,7 +35,9 @@ KINDS = [
 
 
 def match(left, right, radius, count=1, least=0, **options):
-    return left.crossmatch(right, radius_arcsec=radius, n_neighbors=count, min_radius_arcsec=least, **options, **SUFFIXES)
+    return left.crossmatch(
+        right, radius_arcsec=radius, n_neighbors=count, min_radius_arcsec=least, **options, **SUFFIXES
+    )
 
 
 @pytest.fixture(scope="module")
@@ -73,16 +75,26 @@ def test_radii_wider_than_tiles(radius):
         assert_pairs(match(*catalogs, radius, **kind), brute_match(left, right, radius, **kind))
 
 
-@given(st.sampled_from(SPOTS), st.integers(0, 99), st.floats(-2, 5.5), st.sampled_from([1, 3, None]), st.booleans())
+@given(
+    st.sampled_from(SPOTS),
+    st.integers(0, 99),
+    st.floats(-2, 5.5),
+    st.sampled_from([1, 3, None]),
+    st.booleans(),
+)
 def test_the_compiled_grid(spot, seed, power, count, crowded):
     rng, radius = np.random.default_rng(seed), 10**power
-    x, y, z = (vectors(*spot) + rng.normal(0, np.radians(radius / 3600) * (0.3 if crowded else 6), (500, 3))).T
+    x, y, z = (
+        vectors(*spot) + rng.normal(0, np.radians(radius / 3600) * (0.3 if crowded else 6), (500, 3))
+    ).T
     ra = np.degrees(np.arctan2(y, x)) + 360 * rng.integers(-1, 2, 500)
     table = pa.table({"id": range(500), "ra": ra, "dec": np.degrees(np.arctan2(z, np.hypot(x, y)))})
     left, right = table[:250], table[250:]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(matching, "_MOST_SWEEP_CANDIDATES", -1)
-        found = find_pairs(*(Points(t["ra"].to_numpy(), t["dec"].to_numpy()) for t in (left, right)), Limits(radius, count))
+        found = find_pairs(
+            *(Points(t["ra"].to_numpy(), t["dec"].to_numpy()) for t in (left, right)), Limits(radius, count)
+        )
     pairs = list(zip(found.left.tolist(), (found.right + 250).tolist(), strict=True))
     expected = brute_match(left, right, radius, count or "all")
     assert pairs == sorted(expected, key=lambda pair: (pair[0], expected[pair]))
@@ -95,9 +107,13 @@ def test_steps_on_either_side(tables, variants, how):
 
     left, right = variants(0, "wide margin"), variants(1, "wide margin")
     bright = tables[1].filter(pc.field("mag") < 15)
-    assert_pairs(match(left.cone_search(45, 0, 70), right, 20, how=how), brute_match(cut(tables[0], 70), tables[1], 20, how=how))
     assert_pairs(
-        match(left, right.cone_search(45, 0, 70).query("mag < 15"), 20, how=how), brute_match(tables[0], cut(bright, 70), 20, how=how)
+        match(left.cone_search(45, 0, 70), right, 20, how=how),
+        brute_match(cut(tables[0], 70), tables[1], 20, how=how),
+    )
+    assert_pairs(
+        match(left, right.cone_search(45, 0, 70).query("mag < 15"), 20, how=how),
+        brute_match(tables[0], cut(bright, 70), 20, how=how),
     )
     reversed_bright = right.map_partitions(lambda frame: frame[frame.mag < 15][::-1].reset_index(drop=True))
     assert_pairs(match(left, reversed_bright, 20, how=how), brute_match(tables[0], bright, 20, how=how))
@@ -108,7 +124,16 @@ def test_a_later_step_does_not_change_who_is_nearest(variants):
         whole = match(variants(0, "plain"), variants(1, "plain"), 20, **kind)
         frame = whole.compute()
         assert whole.query("mag_l < 11").compute().equals(frame.query("mag_l < 11"))
-        again = hats_core.from_dataframe(frame, **dict(zip(("ra_column", "dec_column"), (whole.properties.ra_column, whole.properties.dec_column), strict=True)))
+        again = hats_core.from_dataframe(
+            frame,
+            **dict(
+                zip(
+                    ("ra_column", "dec_column"),
+                    (whole.properties.ra_column, whole.properties.dec_column),
+                    strict=True,
+                )
+            ),
+        )
         assert len(whole.cone_search(45, 0, 40).to_arrow()) == len(again.cone_search(45, 0, 40).to_arrow())
 
 
@@ -118,7 +143,15 @@ def test_chained_matches(tables, variants):
     kept = first.to_arrow().select(["id_l", "ra_l", "dec_l"]).rename_columns(["id", "ra", "dec"])
     other = hats_core.from_dataframe(third, catalog_name="third")
     chain = first.crossmatch(other, radius_arcsec=20)
-    assert chain.columns[-7:] == ["_dist_arcsec_plain0_x_fine1", "id", "ra", "dec", "mag", "kind", "_dist_arcsec"]
+    assert chain.columns[-7:] == [
+        "_dist_arcsec_plain0_x_fine1",
+        "id",
+        "ra",
+        "dec",
+        "mag",
+        "kind",
+        "_dist_arcsec",
+    ]
     assert_pairs(chain.drop("id_r").rename({"id": "id_r"}), brute_match(kept, third, 20))
     as_right = first[["id_l"]].rename({"id_l": "id"})
     assert_pairs(match(other, as_right, 20, how="outer"), brute_match(third, kept, 20, how="outer"))
@@ -134,7 +167,9 @@ def test_rows_at_one_position_pair_once(cramped):
 def test_missing_positions_match_nothing_and_are_kept(tables, tmp_path):
     def spoil(table):
         lost = table["id"].to_numpy() % 10
-        return table.set_column(2, "ra", [pa.array(np.where(lost == 1, np.nan, table["ra"].to_numpy()), mask=lost == 2)])
+        return table.set_column(
+            2, "ra", [pa.array(np.where(lost == 1, np.nan, table["ra"].to_numpy()), mask=lost == 2)]
+        )
 
     for side in (0, 1):
         stored(tables[side], tmp_path / f"c{side}", margin=30)
@@ -160,7 +195,9 @@ def test_nested_matches(tables, variants, how):
     rows = in_sky_order(nested[["id", "near.id", "near._dist_arcsec"]]).to_pylist()
     pairs = {(row["id"], each) for row in rows for each in (row["near"] or {"id": [None]})["id"]}
     assert pairs == set(brute_match(*tables, 20, 3, how=how))
-    assert all(row["near"]["_dist_arcsec"] == sorted(row["near"]["_dist_arcsec"]) for row in rows if row["near"])
+    assert all(
+        row["near"]["_dist_arcsec"] == sorted(row["near"]["_dist_arcsec"]) for row in rows if row["near"]
+    )
     assert nested.compute().nested_columns == ["near"]
 
 
@@ -187,7 +224,9 @@ def test_frames_and_epochs(tables):
         catalog().crossmatch(catalog(hats_frame="galactic"))
     with pytest.warns(HatsWarning, match="2016"):
         catalog(hats_coordinate_epoch="J2016").crossmatch(catalog(hats_coordinate_epoch=2000))
-    catalog(hats_coordinate_epoch="J2016").crossmatch(catalog(hats_coordinate_epoch=2016.0), require_right_margin=True)
+    catalog(hats_coordinate_epoch="J2016").crossmatch(
+        catalog(hats_coordinate_epoch=2016.0), require_right_margin=True
+    )
 
 
 @pytest.mark.parametrize(

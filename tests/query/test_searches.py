@@ -39,7 +39,9 @@ def test_cones_on_awkward_spots(tables, variants, name):
     for ra, dec in SPOTS:
         apart = arcsec_between(vectors_of(tables[0]), vectors(ra, dec))
         for radius in (15, 80):
-            assert ids(variants(0, name).cone_search(ra, dec, radius)) == ids_where(tables[0], apart <= radius)
+            assert ids(variants(0, name).cone_search(ra, dec, radius)) == ids_where(
+                tables[0], apart <= radius
+            )
 
 
 @given(st.floats(-360, 720), st.floats(-90, 90), st.floats(3.5, 5.9))
@@ -65,7 +67,9 @@ def test_any_concave_polygon(wide, spot, seed, size, backwards):
     east = np.cross(centre, [0.3, 0.5, 0.8])
     axes = np.stack([east, np.cross(centre, east)]) / np.linalg.norm(east)
     turns = (np.arange(9) + rng.uniform(0, 0.9, 9)) * 2 * np.pi / 9
-    corners = centre + size * rng.uniform(0.2, 1, (9, 1)) * (np.stack([np.cos(turns), np.sin(turns)], 1) @ axes)
+    corners = centre + size * rng.uniform(0.2, 1, (9, 1)) * (
+        np.stack([np.cos(turns), np.sin(turns)], 1) @ axes
+    )
     inside = np.zeros(len(table), bool)
     for a, b in zip(corners, np.roll(corners, -1, 0), strict=True):
         inside |= (np.linalg.solve(np.stack([centre, a, b], 1), vectors_of(table).T) >= 0).all(0)
@@ -142,7 +146,9 @@ def test_a_row_on_an_edge_is_found_in_either_tile(tmp_path):
     stored(around, tmp_path / "cat", rows=1)
 
     def onto_the_corner(table):
-        return table.drop_columns([KEY, "ra", "dec"]).append_column("ra", [[45.0]]).append_column("dec", [[0.0]])
+        return (
+            table.drop_columns([KEY, "ra", "dec"]).append_column("ra", [[45.0]]).append_column("dec", [[0.0]])
+        )
 
     catalog = hats_core.from_dataframe(around, highest_order=0, catalog_name="cat")
     catalog.write_catalog(tmp_path / "cat", overwrite=True)
