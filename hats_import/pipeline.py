@@ -60,19 +60,19 @@ def pipeline_with_client(args: Any, client: Executor | None) -> Any:
             f"A {type(client).__module__.partition('.')[0]} {type(client).__name__} cannot run this build. "
             "Call pipeline(args) instead, with workers=N for threads or ray_address= for a cluster."
         )
+    if client and any(getattr(args, name, None) for name in ("workers", "memory_limit", "ray_address")):
+        raise ArgumentError(
+            "The executor decides workers, memory_limit and ray_address. Leave those out, or it."
+        )
     if isinstance(args, VerificationArguments):
         from hats_import.builds.verification import run_verification
 
-        with nullcontext(client) if client else open_executor() as executor:
+        with nullcontext(client) if client else open_executor(args.resources) as executor:
             return run_verification(args, executor)
     build = next((build for kind, build in _BUILDS.items() if isinstance(args, kind)), None)
     if build is None:
         raise ArgumentError(f"pipeline takes arguments such as ImportArguments, not a {type(args).__name__}.")
     arguments = copy.copy(args)
     arguments._check()
-    if client and (arguments.workers or arguments.memory_limit or arguments.ray_address):
-        raise ArgumentError(
-            "The executor decides workers, memory_limit and ray_address. Leave those out, or it."
-        )
     output = append_root(arguments._output()) if build is build_append else arguments._output()
     return run_job(arguments, output, client, lambda job: build(job, arguments))
