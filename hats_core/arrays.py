@@ -21,7 +21,9 @@ def contiguous(column: Column) -> pa.Array:
     """The column as one array, copied only if it is in several chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
@@ -46,10 +48,12 @@ def to_numpy(column: Column) -> np.ndarray:
     kind = array.type
     if pa.types.is_boolean(kind) and not array.null_count:
         return to_numpy(array.cast(pa.uint8())).view(bool)
-    if array.null_count or not len(array) or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+    if array.null_count or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return array.to_numpy(zero_copy_only=False)
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     dtype = np.dtype(f"{letter}{kind.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 

@@ -143,6 +143,7 @@ def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
         "write_page_checksum": True,
         "write_page_index": True,
         "write_batch_size": 8192,
+        "max_rows_per_page": MOST_GROUP_ROWS,  # zstd is faster on large pages, and packs them tighter
     }
     if "compression" not in options.overrides:
         arguments |= {"compression": "zstd", "compression_level": 1}

@@ -1,6 +1,8 @@
 """NESTED HEALPix cells. Angles are in degrees. A *key* is a cell of order 29, as in `_healpix_29`."""
 
 import math
+from functools import cache
+from itertools import product
 
 import hpgeom
 import numpy as np
@@ -12,6 +14,8 @@ KEY_ORDER = 29
 KEY_COLUMN = "_healpix_29"
 KEY_END = 12 << 2 * KEY_ORDER
 ARCSEC = math.radians(1 / 3600)
+_NSIDE = 1 << KEY_ORDER
+_BLOCK_ROWS = 1 << 15  # so that the passes over a block stay in the processor's cache
 
 
 def cell_count(order: int) -> int:
@@ -26,9 +30,61 @@ def key_shift(order: int) -> int:
 def radec_to_cells(ra: npt.ArrayLike, dec: npt.ArrayLike, order: int = KEY_ORDER) -> Ints:
     """The cell of each position, which must be finite with dec in -90..90. Right ascension wraps."""
     ra, dec = np.atleast_1d(np.asarray(ra, np.float64), np.asarray(dec, np.float64))
-    if not ra.size:
-        return np.empty(0, np.int64)
-    return hpgeom.angle_to_pixel(1 << KEY_ORDER, ra, dec) >> key_shift(order)
+    ra, dec = np.broadcast_arrays(ra, dec)
+    keys = np.empty(len(ra), np.int64)
+    for first in range(0, len(keys), _BLOCK_ROWS):
+        block = slice(first, first + _BLOCK_ROWS)
+        keys[block] = _block_keys(ra[block], dec[block])
+    return keys if order == KEY_ORDER else keys >> key_shift(order)
+
+
+def _block_keys(ra: Floats, dec: Floats) -> Ints:
+    """Keys as hpgeom computes them, rounding included, in passes that have no branches to mispredict.
+
+    This is several times as fast. Rows near a pole, or outside the usual ranges, are left to hpgeom.
+    """
+    usual = (ra >= 0) & (ra < 359.999) & (np.abs(dec) < 89)
+    if not usual.all():
+        keys, others = _block_keys(np.where(usual, ra, 0), np.where(usual, dec, 0)), np.flatnonzero(~usual)
+        keys[others] = hpgeom.angle_to_pixel(_NSIDE, ra[others], dec[others])
+        return keys
+    height = np.cos(math.pi / 2 - dec * (math.pi / 180))
+    quarters = ra * (math.pi / 180) * (2 / math.pi)
+    # How many cell edges lie west of a point, among those that rise eastward and those that fall.
+    along, up = (quarters + 0.5) * _NSIDE, height * (0.75 * _NSIDE)
+    rising, falling = (along - up).astype(np.int64), (along + up).astype(np.int64)
+    for sign, near, far in ((1, rising, falling), (-1, falling, rising)):
+        cap = np.flatnonzero(height > 2 / 3 if sign > 0 else height < -2 / 3)
+        within, face = np.modf(quarters[cap])
+        ring, start = np.sqrt(3 * (1 - sign * height[cap])) * _NSIDE, face.astype(np.int64) * _NSIDE
+        near[cap] = start + np.minimum(within * ring, _NSIDE - 1).astype(np.int64)
+        far[cap] = start + (2 * _NSIDE - 1) - np.minimum((1 - within) * ring, _NSIDE - 1).astype(np.int64)
+    keys = _spread(~rising) << 1
+    keys |= _spread(falling)
+    keys ^= _face_bits().take(keys.view(np.uint64) >> 2 * KEY_ORDER, mode="wrap")
+    return keys
+
+
+def _spread(values: Ints) -> Ints:
+    """The low 32 bits of each value, with a zero put before each."""
+    return _spread_halves().take(values.astype(np.uint32).view(np.uint16), mode="wrap").view(np.int64)
+
+
+@cache
+def _spread_halves() -> npt.NDArray[np.uint32]:
+    octets = np.array([int(f"{octet:b}", 4) for octet in range(256)], np.uint32)
+    return np.add.outer(octets << 16, octets).ravel()
+
+
+@cache
+def _face_bits() -> Ints:
+    """What turns the six bits above an interleaved pair of edge counts into the number of their face."""
+    bits = np.zeros(64, np.uint64)
+    for rising, falling in product(range(5), repeat=2):
+        face = rising | 4 if rising == falling else rising if rising < falling else falling + 8
+        top = int(f"{7 - rising:b}", 4) << 1 | int(f"{falling:b}", 4)
+        bits[top] = (top ^ face) << 2 * KEY_ORDER
+    return bits.view(np.int64)
 
 
 def cells_to_radec(cells: Ints, order: int = KEY_ORDER) -> tuple[Floats, Floats]:

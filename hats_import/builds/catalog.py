@@ -91,7 +91,7 @@ def import_table(
 
 def described(arguments: ImportArguments, plan: InputPlan, tiles: Tiles) -> Primary:
     """The catalog that this input makes, as far as it is known before any leaf is written."""
-    keyed = arguments.add_healpix_29 or arguments.use_healpix_29
+    keyed = arguments.add_healpix_29 or plan.has_keys
     schema: pa.Schema = plan.schema if keyed else plan.schema.remove(0)
     own, tiling = arguments._table_options().properties, arguments._tiling()
     check_named_columns(own, column_paths(schema))

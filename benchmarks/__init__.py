@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and size. `python -m benchmarks --help` lists them."""

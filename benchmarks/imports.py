@@ -1,0 +1,111 @@
+"""Imports as whole processes, beside hats-import."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.agreement import check_same_catalog
+from benchmarks.measure import PYTHON, REFERENCE_PYTHON, SCRIPTS, Measured, measured, median
+from benchmarks.setting import Setting, duration, heading, megabytes, ratio, row
+from benchmarks.workloads import WORKLOADS
+from hats_core.execution.resources import machine_cores
+
+
+@dataclass(frozen=True)
+class Build:
+    """What both sides are asked for."""
+
+    workload: str
+    threshold: int
+    collection: bool = False  #: with a 5 arcsec margin and an index on id
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}_{self.threshold}{'_collection' * self.collection}"
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    build: Build
+    goal: float
+    flags: tuple[str, ...] = ()
+    reference_at_level_1: bool = False
+    also_at_level_1: bool = False
+
+
+PARQUET = Build("parquet", 1_000_000)
+COLLECTION, OTHER = Build("parquet", 1_000_000, True), Build("other", 1_000_000, True)
+CASES = {
+    "parquet": Case("`parquet`", PARQUET, 10, also_at_level_1=True),
+    "csv": Case("`csv`", Build("csv", 250_000), 6, also_at_level_1=True),
+    "fits": Case("`fits`", Build("fits", 500_000), 12, also_at_level_1=True),
+    "small": Case("`small`", Build("small", 10_000), 6),
+    "collection": Case("`parquet`, margin and index", COLLECTION, 10),
+    "ray": Case("`parquet`, `--ray local`", PARQUET, 6, ("--ray", "local")),
+    "tiles": Case("`parquet`, small tiles", Build("parquet", 50_000), 10, reference_at_level_1=True),
+}
+
+
+def by_us(setting: Setting, build: Build, *flags: str, repeats: int | None = None) -> tuple[Path, Measured]:
+    output = setting.place() / "ours" / build.name
+    members = ("--margin", 5, "--index", "id") if build.collection else ()
+    options = ("--pixel-threshold", build.threshold, *members, *flags)
+    return output, setting.imported(setting.inputs(build.workload), output, *options, repeats=repeats)
+
+
+def by_reference(setting: Setting, build: Build, at_level_1: bool = False) -> tuple[Path, Measured]:
+    """One run, or the record of an earlier one. At level 1 it also reads CSV with Arrow."""
+    output = setting.place() / "reference" / f"{build.name}{'_level_1' * at_level_1}"
+    record = output.with_suffix(".json")
+    if not (record.exists() and (setting.reuse_reference or output in _timed)):
+        shutil.rmtree(output, ignore_errors=True)
+        job = {
+            "inputs": str(setting.inputs(build.workload)),
+            "reader": WORKLOADS[build.workload].suffix,
+            "output": str(output),
+            "threshold": build.threshold,
+            "collection": build.collection,
+            "at_level_1": at_level_1,
+            "workers": machine_cores(),
+        }
+        run = measured(REFERENCE_PYTHON, SCRIPTS / "reference_import.py", json.dumps(job))
+        record.write_text(json.dumps(run))
+        _timed.add(output)
+    return output, Measured(*json.loads(record.read_text()))
+
+
+_timed: set[Path] = set()
+
+
+def _dataset_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob("**/dataset/**/*") if file.is_file())
+
+
+def run(setting: Setting) -> None:
+    heading(
+        "Import", "Tiles", "Ours", "Reference", "Ratio", "Reference at level 1", "Peak memory", "`dataset/`"
+    )
+    for case in (case for name, case in CASES.items() if setting.wants(name)):
+        their_path, theirs = by_reference(setting, case.build, case.reference_at_level_1)
+        level_1 = theirs if case.reference_at_level_1 else None
+        if case.also_at_level_1:
+            level_1 = by_reference(setting, case.build, True)[1]
+        our_path, ours = by_us(setting, case.build, *case.flags)
+        tiles = check_same_catalog(our_path, their_path)
+        size = _dataset_bytes(our_path)
+        row(
+            case.title,
+            tiles,
+            duration(ours.seconds),
+            duration(theirs.seconds),
+            ratio(theirs.seconds, ours.seconds, case.goal),
+            duration(level_1.seconds) if level_1 else "",
+            f"{megabytes(ours.peak_bytes)}, against {megabytes(theirs.peak_bytes)}",
+            f"{megabytes(size)}, {size / _dataset_bytes(their_path) - 1:+.1%}",
+        )
+    if setting.wants("floor"):
+        command = (PYTHON, SCRIPTS / "floor.py", setting.inputs("parquet"), machine_cores())
+        floor = median([measured(*command) for _ in range(setting.repeats)])
+        print(f"\nDecoding `parquet` and encoding it again, with no sort: {duration(floor.seconds)}.")
