@@ -29,7 +29,7 @@ _MARKUP = re.compile(
 
 @dataclass(frozen=True)
 class Illustrator:
-    """Makes the chosen files from a table's overview. A picture that the table has no data for is left out."""
+    """Makes the chosen files from a table's overview, but no picture that the table has no data for."""
 
     skymap_png: bool = False
     partition_png: bool = False

@@ -24,9 +24,9 @@ def check_index_parts(inspection: Inspection, index: CheckedTable) -> None:
     file = index.location / layout.INDEX_PARTS
     with guarded(inspection.faults, "index", file), suppress(NotFoundError, AccessError):
         with ParquetSource(file) as source:
-            columns = source.read(list(IndexPart._fields)).to_pydict().values()
-        parts = [IndexPart(*row) for row in zip(*columns, strict=True)]
-        if not index.is_sound:
+            columns = source.read().to_pydict()
+        parts = [IndexPart(*row) for row in zip(*(columns[name] for name in IndexPart._fields), strict=True)]
+        if not index.is_sound or index.properties.index_column not in index.schema.names:
             return
         found = sorted((path, each.rows) for path, each in index.scanned.items() if each.rows)
         if found != sorted(

@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 _MOST_ITEMS_A_TASK = 32
 # Damaged bytes surface as any of these, depending on which library meets them first.
-_DAMAGE = (HatsError, pa.ArrowException, OSError, ValueError, LookupError, ArithmeticError)
+_DAMAGE = (HatsError, pa.ArrowException, OSError, ValueError, TypeError, LookupError, ArithmeticError)
 
 
 class Fault(NamedTuple):

@@ -19,6 +19,7 @@ from hats_core.verification import footers
 from hats_core.verification.inspection import Fault, guarded
 from hats_core.verification.placement import claims_other_sky, misplaced
 from hats_core.verification.report import counted
+from hats_core.verification.screening import screen
 from hats_core.verification.skymaps import Census, Tally
 
 
@@ -64,6 +65,7 @@ class Scan:
         found = Scanned(file)
         location = file.location
         with guarded(found.faults, "files", location), ParquetSource(location, size=file.size) as source:
+            screen(source.metadata)
             found.signature = footers.signature(source.metadata, source.groups)
             if source.metadata.num_rows != found.rows:
                 found.faults.append(Fault("counts", location, "Its footer gives two numbers of rows."))

@@ -305,6 +305,11 @@ def missing_property(copy):
     return state(copy.main, "hats_col_ra", None)
 
 
+@damage("properties", "lacks hats_index_column", quick=True)
+def index_that_names_no_column(copy):
+    return state(copy.index, "hats_index_column", None)
+
+
 @damage("properties", "hats_estsize cannot be '1.5'", quick=True)
 def malformed_property(copy):
     return state(copy.main, "hats_estsize", 1.5)
@@ -404,6 +409,12 @@ def sky_map_with_the_right_total(copy):
 @damage("skymap", "cannot hold", quick=True)
 def truncated_sky_map(copy):
     return cut_short(copy.main / "skymap.fits")
+
+
+@damage("skymap", "Unparsable card", quick=True)
+def garbled_sky_map_header(copy):
+    file = copy.main / "skymap.fits"
+    return flip(file, file.read_bytes().index(b"NSIDE") + 20)
 
 
 @damage("skymap", "missing", quick=True)
