@@ -10,16 +10,14 @@ from hats_core.errors import ArgumentError, DataError, listed, require_columns
 Pair = tuple[str, str]
 
 _BRACKETS = re.compile(r"[\s_]*[(\[]([^()\[\]]*)[)\]]\s*$")
+_UNIT_SUFFIX = re.compile(r"[\s_]?(deg(?:rees)?|rad(?:ians)?|hours?|hrs|hms|dms)$", re.IGNORECASE)
+_OLD_EQUINOX = re.compile(r"19[05]0|1875")
 _LONGITUDE = re.compile(r"right_?ascension|alpha|ra")
 _LATITUDES = ("dec", "de", "decl", "declination", "delta")
 # What may stand around `ra` and `dec` in the name of a table's main position.
-_USUAL = re.compile(
-    r"(coord|obj|object|target|s)?(ra|rightascension|alpha)(win)?(mean)?(j?2000|icrs)?(deg|rad)?"
-)
+_USUAL = re.compile(r"(coord|obj|object|target|s)?(ra|rightascension|alpha)(win)?(mean)?(j?2000|icrs)?(deg)?")
 # What marks a pair as something else than a position in today's frames.
-_OTHER = re.compile(
-    r"err|sig|std|unc|ivar|cov|corr|off|diff|pm|1950|1900|^(e|d|s|mu|delta)_?$|^_?(e|[dhms])$"
-)
+_OTHER = re.compile(r"err|sig|std|unc|ivar|cov|corr|off|diff|pm|^(e|d|s|mu|delta)_?$|^_?(e|[dhms])$")
 _UCDS = {
     "equatorial": ("pos.eq.ra", "pos.eq.dec"),
     "galactic": ("pos.galactic.lon", "pos.galactic.lat"),
@@ -75,15 +73,20 @@ def position_frame(schema: pa.Schema, ra: str, dec: str) -> str | None:
 
 
 def unit_in_name(name: str) -> str | None:
-    """What a name such as `RA (deg)` has in brackets."""
-    return match[1].strip() if (match := _BRACKETS.search(name)) else None
+    """What a name such as `RA (deg)` has in brackets, or the unit in which one such as `ra_rad` ends."""
+    return match[1].strip() if (match := _BRACKETS.search(name) or _UNIT_SUFFIX.search(name)) else None
 
 
-def named_pairs(names: Iterable[str]) -> list[Pair]:
-    """Names that differ only in that one has `ra` where the other has `dec`, however those are spelt."""
+def named_pairs(names: Iterable[str], *, any_units: bool = False) -> list[Pair]:
+    """Names that differ only in that one has `ra` where the other has `dec`, however those are spelt.
+
+    With `any_units` they may also end in different units, as `ra_hms` and `dec_dms` do.
+    """
     by_plain: dict[str, list[str]] = {}
     for name in names:
-        by_plain.setdefault(_plain(name), []).append(name)
+        if not _OLD_EQUINOX.search(name):
+            plain = _UNIT_SUFFIX.sub("", _plain(name)) if any_units else _plain(name)
+            by_plain.setdefault(plain, []).append(name)
     pairs = []
     for plain, longitudes in by_plain.items():
         for match in _LONGITUDE.finditer(plain):
@@ -103,7 +106,8 @@ def _by_likelihood(schema: pa.Schema) -> Iterator[list[Pair]]:
     yield [pair for pair in named if _plain(pair[0]) == "ra"]
     yield [pair for pair in named if _USUAL.fullmatch(_squeezed(pair[0]))]
     yield [pair for pair in tagged if pair in named] or tagged
-    yield named
+    yield [pair for pair in named if _USUAL.fullmatch(_UNIT_SUFFIX.sub("", _squeezed(pair[0])))]
+    yield named or named_pairs((field.name for field in fields), any_units=True)
     by_name = {_squeezed(field.name): field.name for field in fields if field.name not in ("L", "B")}
     for frame, names in _FRAME_NAMES.items():
         yield _tagged_pairs(fields, frame)

@@ -12,22 +12,25 @@ from hats_core.errors import DataError
 from hats_core.sky.healpix import (
     ARCSEC,
     KEY_COLUMN,
+    KEY_END,
     KEY_ORDER,
     angle_between,
     cells_to_vectors,
     radec_to_cells,
     radec_to_vectors,
 )
-from hats_import.readers.placing import Faults
+from hats_import.readers.placing import Axis, Faults
 from hats_import.readers.source import MALFORMED, RowError, Source
 from hats_import.readers.splits import Rules
 from hats_import.readers.text.angles import floats_of
-from hats_import.readers.text.values import Inference, holds_every_digit, parse
+from hats_import.readers.text.shortcut import Shortcut
+from hats_import.readers.text.values import Inference, Notation, cast_or_none, holds, holds_every_digit, parse
 from hats_import.readers.types.casts import cast_exactly, plain_type
 from hats_import.readers.types.evidence import NULL_WORDS, Evidence, Seen
 
 # What a table of rejected rows has beside their columns, until `InputPlan.finish_rejected` names them.
 REJECTED_FILE, REJECTED_ROW, REJECTED_REASON = "_hats_file", "_hats_row", "_hats_reason"
+_ANGLES_PROBED = 8
 _KEYS_COMPARED = 100  # in each table
 
 
@@ -47,6 +50,7 @@ class Cleaner:
         self._file = str(source.location)
         self._fields = {field.name: field for field in source.schema}
         self._inferences: dict[str, Inference] = {}
+        self.shortcut = Shortcut(source.notation or Notation())
         self.rows_done = 0
         self.keys_disagree = False
 
@@ -90,22 +94,33 @@ class Cleaner:
     ) -> tuple[dict[str, pa.Array], Faults]:
         columns, faults = dict(original), Faults(table)
         columns.pop(MALFORMED, None)
+        angles = []
         for axis in self._rules.axes:
             cells = contiguous(columns[axis.name])
             axis.check_type(cells.type, self._file)
             scale = axis.scale(self._fields[axis.name], self._file)
             columns[axis.name], degrees = axis.in_degrees(cells, scale, self._source.notation)
-            faults.check_angles(axis, cells, degrees)
+            faults.check_angles(axis, cells, degrees, self._source.notation)
+            angles.append(degrees)
+            self._offer_angles(axis, cells)
             if columns[axis.name] is not cells:
                 columns[axis.name] = self._narrowed(axis.name, columns[axis.name], faults.good, scale)
         if not self._rules.use_healpix_29:
-            columns.pop(KEY_COLUMN, None)
+            if (own := columns.pop(KEY_COLUMN, None)) is not None:
+                self._compare(own, angles, faults.good)
         elif KEY_COLUMN not in columns or pa.types.is_floating(columns[KEY_COLUMN].type):
             raise missing_keys(self._file)
         else:
             columns[KEY_COLUMN] = contiguous(cast_exactly(columns[KEY_COLUMN], pa.int64(), KEY_COLUMN, True))
             faults.check_keys(columns[KEY_COLUMN])
+            self._compare(columns[KEY_COLUMN], angles, faults.good)
         return columns, faults
+
+    def _offer_angles(self, axis: Axis, cells: pa.Array) -> None:
+        field = self._fields[axis.name]
+        if cells.type == pa.string() and pa.float32() not in (field.type, self._rules.types.get(axis.name)):
+            is_decimal = cast_or_none(cells[:_ANGLES_PROBED], pa.float64()) is not None
+            self.shortcut.offer(field.name, pa.float64() if is_decimal else None)
 
     def _narrowed(self, name: str, degrees: pa.Array, good: Mask, scale: float | None) -> pa.Array:
         """Degrees worked out from text, as the short floats that were declared or asked for, if any."""
@@ -125,18 +140,17 @@ class Cleaner:
             raise DataError(
                 f"{self._file} has a column {name!r} that the catalog lacks. Leave that column out."
             )
+        if name in self._inferences:
+            return self._inferred(name, contiguous(column))
         if notation and column.type == pa.string():
             declared = self._fields[name].type if name in self._fields else pa.null()
             if declared == pa.null() and wanted is None:
                 return self._inferred(name, contiguous(column))
             is_own = wanted is None or (rules.is_appending and declared != pa.null())
-            column = parse(
-                contiguous(column),
-                declared if is_own else wanted,
-                notation,
-                name,
-                rules.is_appending and not is_own,
-            )
+            kind, strict = declared if is_own else wanted, rules.is_appending and not is_own
+            column = parse(contiguous(column), kind, notation, name, strict)
+            if name in self._fields:
+                self.shortcut.offer(name, None if strict and kind != pa.float64() else kind)
         if wanted is not None:
             column = cast_exactly(column, wanted, name, rules.is_appending)
         if name != KEY_COLUMN:
@@ -148,7 +162,9 @@ class Cleaner:
         infer = self._inferences.get(name) or self._inferences.setdefault(
             name, Inference(self._source.notation)
         )
-        values = cells if name in self._text_columns else infer(cells)
+        values = cells if name in self._text_columns or cells.type != pa.string() else infer(cells)
+        if values.type != pa.null() and name in self._fields:
+            self.shortcut.offer(name, values.type, is_inferred=True)
         seen = Seen.of(values, self._file)
         facts = seen.facts | {NULL_WORDS} if infer.has_null_words else seen.facts
         self._evidence.add(name, Seen(seen.type, self._file, facts, True, infer.odd_one))
@@ -156,17 +172,24 @@ class Cleaner:
 
     def _keyed(self, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
         """Keys come from the positions as they will be stored, so that the two always agree."""
-        angles = [floats_of(contiguous(columns[axis.name])) for axis in self._rules.axes]
         if (keys := columns.pop(KEY_COLUMN, None)) is None:
-            keys = from_numpy(radec_to_cells(angles[0], angles[1]))
-        elif angles and len(keys):
-            self._compare(to_numpy(keys), *angles)
+            ra, dec = (floats_of(contiguous(columns[axis.name])) for axis in self._rules.axes)
+            keys = from_numpy(radec_to_cells(ra, dec))
         return pa.Table.from_arrays([keys, *columns.values()], [KEY_COLUMN, *columns])
 
-    def _compare(self, keys: np.ndarray, ra: Floats, dec: Floats) -> None:
-        some = slice(None, None, len(keys) // _KEYS_COMPARED + 1)
-        apart = angle_between(cells_to_vectors(keys[some], KEY_ORDER), radec_to_vectors(ra[some], dec[some]))
-        self.keys_disagree |= bool(apart.max() > ARCSEC)
+    def _compare(self, own: pa.Array | pa.ChunkedArray, angles: list[Floats], good: Mask) -> None:
+        """Note whether some of a file's own keys are not those of their rows' positions."""
+        rows = np.flatnonzero(good & holds(own.is_valid()))
+        if not angles or not len(rows):
+            return
+        rows = rows[:: len(rows) // _KEYS_COMPARED + 1]
+        some = contiguous(own.take(from_numpy(rows)))
+        cast = None if pa.types.is_nested(some.type) else cast_or_none(some, pa.int64())
+        if cast is None or (keys := to_numpy(cast)).min() < 0 or keys.max() >= KEY_END:
+            self.keys_disagree = True
+            return
+        places = radec_to_vectors(angles[0][rows], angles[1][rows])
+        self.keys_disagree |= bool(angle_between(cells_to_vectors(keys, KEY_ORDER), places).max() > ARCSEC)
 
     def _rejected(self, original: dict[str, pa.ChunkedArray], faults: Faults) -> pa.Table:
         """Bad rows as they were read. Cells of text stay text until all the bad rows are known."""

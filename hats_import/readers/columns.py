@@ -82,7 +82,9 @@ class Columns:
                 continue  # a delimiter at the end of each line makes no column
             meaning = field_meaning(self.fields[name]) if name in self.fields else {}
             is_position = any(axis.name == name for axis in self.rules.axes)
-            if is_position and (meaning.get("unit") or any(axis.unit for axis in self.rules.axes)):
+            if is_position and (
+                meaning.get("unit") or any(axis.unit or axis.is_misnamed for axis in self.rules.axes)
+            ):
                 meaning["unit"] = "deg"
             fields.append(described(name, self._type(name, ways, is_position), meaning))
         return pa.schema(fields)
@@ -145,11 +147,16 @@ def missing_column_warnings(
 def text_warnings(schema: pa.Schema, evidence: Evidence) -> dict[str, str]:
     """For each column that is text though most of it looks like numbers, a warning that says why."""
     warnings = {}
+    declared = {
+        name
+        for name, ways in evidence.columns.items()
+        if any(is_text(seen.type) and not seen.is_inferred for seen in ways)
+    }
     for field in schema:
         ways = [
             seen for seen in evidence.columns.get(field.name, []) if seen.is_inferred and FILLED in seen.facts
         ]
-        if not is_text(field.type) or not ways:
+        if not is_text(field.type) or not ways or field.name in declared:
             continue
         if odd := next((seen for seen in ways if seen.odd_one), None):
             cause = f"{odd.file} has {odd.odd_one!r:.60} among its numbers"

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from hats_core.dataset.opening import open_table
 from hats_core.dataset.table import StoredTable
-from hats_core.errors import AccessError, CatalogError, DataError, NotFoundError
+from hats_core.errors import AccessError, CatalogError, DataError, NotFoundError, listed
 from hats_core.format import layout
 from hats_core.storage import FileInfo, Location, each_file
 from hats_import.readers.formats.parquet import TILE_COLUMNS
@@ -31,7 +31,11 @@ _ABOUT_THE_DATA = re.compile(
     r"(?i)_*(read_?me|licen[sc]e|copying|citation|change(log|s)|notes?|(md5|sha\d*|check)_?sums?)\b.*"
     r"|_.*|thumbs\.db|desktop\.ini|.*\.(md|rst|html?|pdf|log|crc|md5|md5sum|sha\d+|sha\d+sum|png|jpe?g|py|sh)"
 )
+_SURELY_ABOUT = re.compile(r"(?i)_*(read_?me|(md5|sha\d*|check)_?sums?)")
 _LEFT_OVER = re.compile(r"(?i).*(\.(bak|orig|tmp|swp|partial|crdownload)|~)|~\$.*")
+_HIDDEN, _DESCRIBING, _NO_DATA = "hidden", "describes the data", "not data, by its name"
+_CATALOG = "a HATS catalog; name it to import it"
+_HARMLESS = (_HIDDEN, _DESCRIBING, _NO_DATA, _CATALOG)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Discovery:
     passed_over: list[tuple[Location, str]] = field(default_factory=list)
     catalogs: list[StoredTable] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def doubts(self) -> list[str]:
+        """A warning of the files that were passed over and may yet have been meant as data."""
+        names = [f"{file.name} ({reason})" for file, reason in self.passed_over if reason not in _HARMLESS]
+        return [f"Passed over: {listed(names, 5)}. --dry-run lists what is taken."] if names else []
 
 
 def discover(spec: InputSpec) -> Discovery:
@@ -136,21 +145,23 @@ def _add_folder(found: Discovery, spec: InputSpec, folder: Location, root: Locat
     if len(catalogs) == 1 and len(found.files) == count:
         _add_catalog(found, folder / catalogs[0])
     else:
-        found.passed_over += [(folder / path, "a HATS catalog; name it to import it") for path in catalogs]
+        found.passed_over += [(folder / path, _CATALOG) for path in catalogs]
 
 
 def _add_file(found: Discovery, spec: InputSpec, file: Found, path: str) -> None:
     *folders, name = path.split("/")
     if name.startswith(".") or any(part.startswith((".", "_")) and "=" not in part for part in folders):
-        reason = "hidden"
-    elif not file.info.size:
-        reason = "empty"
+        reason = _HIDDEN
     elif file.location == spec.schema_file or name in (layout.THUMBNAIL, layout.STATISTICS):
-        reason = "describes the data"
+        reason = _DESCRIBING
     elif _LEFT_OVER.fullmatch(name):
         reason = "a backup or an unfinished download"
-    elif file.suffix not in FORMATS and _ABOUT_THE_DATA.fullmatch(name):
-        reason = "not data, by its name"
+    elif _ABOUT_THE_DATA.fullmatch(name) and (
+        file.suffix not in FORMATS or _SURELY_ABOUT.fullmatch(split_name(name)[0])
+    ):
+        reason = _NO_DATA
+    elif not file.info.size:
+        reason = "empty"
     else:
         found.files.append(replace(file, folder_values=tuple(_folder_values(folders))))
         return

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from hats_core.errors import ArgumentError, DataError, listed
+from hats_core.positions import position_candidates
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location, each_file
 from hats_import.readers import limits
@@ -28,32 +29,20 @@ from hats_import.readers.classes.base import (
 from hats_import.readers.discovery import FORMATS, UNSURE, Discovery, Found
 from hats_import.readers.formats.custom import digest_of, inspect_by_reading, like
 from hats_import.readers.formats.parquet import TILE_COLUMNS, inspect_parquet
-from hats_import.readers.source import NotATableError, Source
+from hats_import.readers.source import BlankFileError, NotATableError, Source
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.streams import Stream, split_name
 from hats_import.readers.text.values import Inference, Notation
 
+_NO_TABLE = "holds no table like the data"
+_COPY_MARK = re.compile(r"(?i)( ?\(\d+\)|( -)? copy( \d+)?)$")
 _SIGNATURES = {
     rb"PAR1": "parquet",
     rb"SIMPLE  =": "fits",
     rb"(\xef\xbb\xbf)?\s*<(\?xml|VOTABLE|!--)": "votable",
 }
-_UNREAD_FORMATS = (
-    "xlsx",
-    "xls",
-    "ods",
-    "h5",
-    "hdf5",
-    "json",
-    "jsonl",
-    "npy",
-    "npz",
-    "pkl",
-    "feather",
-    "arrow",
-    "tar",
-    "tgz",
-)
+_UNREAD_FORMATS = {"xlsx", "xls", "ods", "h5", "hdf5", "json", "jsonl", "npy", "npz", "pkl"}
+_UNREAD_FORMATS |= {"feather", "arrow", "tar", "tgz"}
 
 
 def inspect_files(
@@ -100,7 +89,7 @@ def _read(reader: InputReader, location: Location) -> Iterable[Any]:
 
 
 def _follow_lists(found: Discovery, spec: InputSpec, reader: BuiltInReader) -> None:
-    lists = [file for file in found.files if FORMATS.get(file.suffix) in (None, "csv")]
+    lists = dict.fromkeys(file for file in found.files if FORMATS.get(file.suffix) in (None, "csv"))
     found.passed_over += [(file.location, "no list of paths") for file in found.files if file not in lists]
     paths = [
         path
@@ -140,6 +129,8 @@ def _inspected(
             source = _inspect(file, reader, hints)
             limits.check_schema(source.schema, file.location)
         except DataError as error:
+            if isinstance(error, BlankFileError) and len(files) > 1:
+                return error
             if file.is_named or (file.suffix in FORMATS and FORMATS[file.suffix] != "fits"):
                 raise
             if file.suffix in FORMATS and not isinstance(error, NotATableError):
@@ -151,15 +142,36 @@ def _inspected(
         )
 
     results = list(zip(files, each_file(files[0].location, attempt, files), strict=True))
-    taken = [(file, result) for file, result in results if isinstance(result, Source)]
+    tables = [(file, result) for file, result in results if isinstance(result, Source)]
+    taken = _without_notes(tables, found, hints)
     suffixes = {file.suffix for file, _ in taken}
     for file, error in results:
         if isinstance(error, DataError):
             # One that is named like the data is data, unless it plainly holds something else.
             if not taken or (file.suffix in suffixes and not isinstance(error, NotATableError)):
                 raise error
-            found.passed_over.append((file.location, "holds no table that can be read"))
+            is_blank = isinstance(error, BlankFileError)
+            found.passed_over.append((file.location, "empty" if is_blank else _NO_TABLE))
     return [file for file, _ in taken], [source for _, source in taken]
+
+
+def _without_notes(
+    tables: list[tuple[Found, Source]], found: Discovery, hints: Hints
+) -> list[tuple[Found, Source]]:
+    """Leave out prose and lists of files, which can parse as tables but share no column with the data."""
+    doubtful = {file for file, _ in tables if not file.is_named and file.suffix not in FORMATS}
+    if not doubtful:
+        return tables
+    schemas = {id(source.schema): source.schema for _, source in tables}.values()
+    data = [s for s in schemas if position_candidates(s) or not set(hints.position_names).isdisjoint(s.names)]
+    names = {name.lower() for schema in data for name in schema.names}
+    kept = []
+    for file, source in tables:
+        if data and file in doubtful and names.isdisjoint(map(str.lower, source.schema.names)):
+            found.passed_over.append((file.location, _NO_TABLE))
+        else:
+            kept.append((file, source))
+    return kept
 
 
 def _inspect(file: Found, reader: BuiltInReader | None, hints: Hints) -> Source:
@@ -191,7 +203,8 @@ def _nothing_found(spec: InputSpec, found: Discovery) -> DataError:
 def _warn_of_twins(files: list[Found], found: Discovery) -> None:
     by_stem: dict[tuple[str, str], Found] = {}
     for file in files:
-        first = by_stem.setdefault((str(file.location.parent), split_name(file.location.name)[0]), file)
+        stem = _COPY_MARK.sub("", split_name(file.location.name)[0])
+        first = by_stem.setdefault((str(file.location.parent), stem), file)
         if first is not file and not file.suffix.isdigit():
             found.warnings.append(
                 f"Both {first.location} and {file.location.name} are imported. "

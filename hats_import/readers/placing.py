@@ -15,8 +15,8 @@ from hats_core.positions import unit_in_name
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END
 from hats_import.readers.meaning import parsed_unit
 from hats_import.readers.source import MALFORMED
-from hats_import.readers.text.angles import degrees_in, floats_of, text_to_degrees
-from hats_import.readers.text.values import Notation, holds, numbers_of
+from hats_import.readers.text.angles import degrees_in, floats_of, known_degrees_in, text_to_degrees
+from hats_import.readers.text.values import Notation, holds, numbers_of, without_null_words
 from hats_import.readers.types.common import is_text
 
 
@@ -28,6 +28,11 @@ class Axis:
     is_latitude: bool
     in_hours: bool  # whether sexagesimal text is, unless it says otherwise
     unit: str | None = None  # that of a file that gives none
+
+    @property
+    def is_misnamed(self) -> bool:
+        """Whether the name gives another unit than the degrees that are stored."""
+        return known_degrees_in(unit_in_name(self.name) or "") not in (None, 1)
 
     def name_in(self, names: Sequence[str], where: object) -> str:
         """This column in a file, which may spell it in another case."""
@@ -42,9 +47,11 @@ class Axis:
     def scale(self, field: pa.Field, where: object) -> float | None:
         """The degrees in the unit of this column of a file; None if it has no unit that is known."""
         unit = field_meaning(field).get("unit", "").strip("- ")
-        for text in (unit, self.unit, unit_in_name(field.name)):
+        for text in (unit, self.unit):
             if text and (scale := degrees_in(text)):
                 return scale
+        if scale := known_degrees_in(unit_in_name(field.name) or ""):
+            return scale
         if unit and (known := parsed_unit(unit)) is not None and known != 1:
             raise DataError(
                 f"Column {field.name!r} of {where} is in {unit}, which is no angle. "
@@ -101,10 +108,11 @@ class Faults:
                 to_numpy(lines.is_null()), "its fields do not match the columns of the header", lines
             )
 
-    def check_angles(self, axis: Axis, cells: pa.Array, degrees: Floats) -> None:
+    def check_angles(self, axis: Axis, cells: pa.Array, degrees: Floats, notation: Notation | None) -> None:
         if (possible := axis.is_possible(degrees)).all():
             return
-        self._require(holds(cells.is_valid()), f"{axis.name} is missing")
+        given = without_null_words(cells, notation or Notation()) if is_text(cells.type) else cells
+        self._require(holds(given.is_valid()), f"{axis.name} is missing")
         self._require(~np.isnan(degrees), f"{axis.name} is not an angle", cells)
         self._require(np.isfinite(degrees), f"{axis.name} is infinite")
         self._require(

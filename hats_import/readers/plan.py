@@ -8,8 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
-from hats_import.readers.columns import Columns, text_warnings
+from hats_import.readers.columns import Columns, distinct_headers, text_warnings
 from hats_import.readers.rejected import finished, rejected_columns
 from hats_import.readers.source import Source
 from hats_import.readers.splits import Split
@@ -43,6 +44,11 @@ class InputPlan:
     def estimated_bytes(self) -> int:
         """The size of all rows in memory."""
         return sum(file.estimated_bytes for file in self.files) + 8 * self.estimated_rows
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether the input has a `_healpix_29` of its own, which the catalog must then have too."""
+        return any(KEY_COLUMN in file.schema.names for file in distinct_headers(self.files))
 
     @property
     def warnings(self) -> list[str]:

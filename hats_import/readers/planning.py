@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from hats_core.errors import ArgumentError, DataError, require_columns
+from hats_core.errors import ArgumentError, DataError, listed, require_columns
 from hats_core.format.voparquet import field_meaning
 from hats_core.positions import find_position_columns, position_candidates, position_frame
 from hats_core.sky.healpix import KEY_COLUMN
@@ -54,6 +54,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
     rules = _rules(spec, reader, headers, axes, given)
     notes = [
         *found.warnings,
+        *found.doubts(),
         *_header_warnings(spec, headers, axes),
         *missing_column_warnings(headers, axes, given),
     ]
@@ -113,7 +114,7 @@ def _axes(
     named = {name for name in (ra, dec) if name}
     fits = (named <= set(schema.names) if named else position_candidates(schema) for schema in schemas)
     number = next((number for number, fit in enumerate(fits) if fit), None)
-    if number is None and spec.use_healpix_29 and not named:
+    if number is None and not named and (spec.use_healpix_29 or all(map(_has_only_keys, headers))):
         return (), None
     schema, where = schemas[number or 0], headers[number or 0].location
     require_columns(named, schema.names, str(where))
@@ -122,10 +123,17 @@ def _axes(
     except DataError as error:
         if KEY_COLUMN in headers[0].schema.names and number is None:
             raise DataError(f"{where}: {str(error).removesuffix('.')}, or pass --use-healpix-29.") from None
-        raise DataError(f"{where}: {error}") from None
+        raise DataError(" ".join([f"{where}: {error}", *headers[number or 0].notes])) from None
     frame = frame or position_frame(schema, ra, dec)
     units = {field.name: field_meaning(field).get("unit") for field in given}
     return (Axis(ra, False, frame is None, units.get(ra)), Axis(dec, True, False, units.get(dec))), frame
+
+
+def _has_only_keys(source: Source) -> bool:
+    """Whether a file has `_healpix_29`, and no two columns that could be positions under other names."""
+    kinds = [field.type for field in header_fields(source)]
+    open_kinds = [kind for kind in kinds if pa.types.is_floating(kind) or kind == pa.null()]
+    return KEY_COLUMN in source.schema.names and len(open_kinds) < 2
 
 
 def _rules(
@@ -146,18 +154,25 @@ def _rules(
         types = {field.name: plain_type(field.type) for field in spec.target_schema}
     types.pop(KEY_COLUMN, None)
     for axis in axes:
-        if is_text(
-            types.get(axis.name, pa.null())
-        ):  # it says how the angles are written, and they become degrees
-            del types[axis.name]
+        if is_text(types.get(axis.name, pa.null())):
+            del types[axis.name]  # it says how the angles are written, and they become degrees
     most_rows = ours._most_rows() if ours else None
     return Rules(
-        axes, spec.use_healpix_29, types, spec.target_schema is not None, spec.bad_rows == "skip", most_rows
+        axes,
+        spec.use_healpix_29 or not axes,
+        types,
+        spec.target_schema is not None,
+        spec.bad_rows == "skip",
+        most_rows,
     )
 
 
 def _header_warnings(spec: InputSpec, headers: Sequence[Source], axes: Sequence[Axis]) -> Iterator[str]:
     """Check what each header says of the positions."""
+    if not axes and not spec.use_healpix_29:
+        yield f"The input has no position columns, so its rows are placed by {KEY_COLUMN} alone."
+    if misnamed := [axis.name for axis in axes if axis.is_misnamed]:
+        yield f"Positions are stored in degrees, whatever the name says: {listed(misnamed)}."
     for source in headers:
         if spec.use_healpix_29 and KEY_COLUMN not in source.schema.names:
             raise missing_keys(source.location)

@@ -17,6 +17,14 @@ from hats_import.readers.types.common import common_type
 from hats_import.readers.types.evidence import Evidence
 
 _SLACK = 1.25  # a split a little larger than was estimated is still one piece
+_KEYS_KEPT = (
+    "Some values of _healpix_29 are over 1 arcsec from their rows' positions, so searches may miss those "
+    "rows. Leave out --use-healpix-29 (use_healpix_29) to have them computed."
+)
+_KEYS_REPLACED = (
+    "The input's own _healpix_29 does not match its positions, and is replaced by one computed from them. "
+    "Rename the column to keep its values."
+)
 
 
 class Piece(NamedTuple):
@@ -78,7 +86,7 @@ class SplitReading:
         split = self._split
         cleaner = Cleaner(source, split.rules, split.text_columns, self._evidence, self._rejects)
         try:
-            for table in source.tables(split.span, split.chunk_bytes):
+            for table in source.tables_by(cleaner.shortcut, split.span, split.chunk_bytes):
                 for part in _bounded(table, split):
                     piece = Piece(*cleaner.clean(part))
                     yield piece, piece.rows.nbytes + (piece.rejected.nbytes if piece.rejected else 0)
@@ -93,10 +101,7 @@ class SplitReading:
             )
         self._rows_read += cleaner.rows_done
         if cleaner.keys_disagree and not self._warnings:
-            self._warnings.append(
-                "Some values of _healpix_29 are over 1 arcsec from their rows' positions, so searches may "
-                "miss those rows. Leave out --use-healpix-29 (use_healpix_29) to have them computed."
-            )
+            self._warnings.append(_KEYS_KEPT if split.rules.use_healpix_29 else _KEYS_REPLACED)
 
     def _joined(self, held: list[Piece]) -> Iterator[Piece]:
         """Take the pieces that are held, and give them back as few as their types allow."""

@@ -13,17 +13,22 @@ from hats_core.errors import DataError
 from hats_core.storage import FileInfo, Location
 
 if TYPE_CHECKING:
+    from hats_import.readers.text.shortcut import Shortcut
     from hats_import.readers.text.values import Notation
 
 # A part of a file in its format's own measure (bytes, rows or row groups); None is all of it.
 Span: TypeAlias = tuple[int, int] | None
 
 # A column that a text source adds for lines with the wrong number of fields. It holds those lines.
-MALFORMED = "_text"
+MALFORMED = "_malformed_line"
 
 
 class NotATableError(DataError):
     """A file holds something else than a table, which is no fault if it only lies beside the data."""
+
+
+class BlankFileError(NotATableError):
+    """A file holds nothing but blank lines and comments."""
 
 
 class RowError(DataError):
@@ -68,6 +73,10 @@ class Source:
     def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
         """The rows of a span in order, about `chunk_bytes` or less at a time."""
         raise NotImplementedError
+
+    def tables_by(self, shortcut: Shortcut, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        """The same, but cells that the shortcut names may come as floats instead of text."""
+        return self.tables(span, chunk_bytes)
 
     def sample(self, nbytes: int) -> pa.Table | None:
         """Some first rows, if there are any and they are cheap to get."""

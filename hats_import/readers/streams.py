@@ -5,7 +5,7 @@ import io
 import lzma
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,17 @@ from hats_core.errors import DataError, HatsError
 from hats_core.storage import FileInfo, Location
 
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "xz": "xz", "zip": "zip"}
+_PARQUET_CODECS = ("gzip", "snappy", "brotli", "lz4")  # some writers put them after the suffix
 _TYPICAL_COMPRESSION = 3
 _STEP_BYTES = 4 << 20
+PEEK_BYTES = 128 << 10
 
 
 def split_name(name: str) -> tuple[str, str, str | None]:
     """A file name's stem, its suffix in lower case, and its compression."""
     stem, dot, suffix = name.rpartition(".")
+    if stem.lower().endswith(".parquet") and suffix.lower() in _PARQUET_CODECS:
+        stem, dot, suffix = stem.rpartition(".")
     if compression := COMPRESSIONS.get(suffix.lower()) if dot else None:
         stem, dot, suffix = stem.rpartition(".")
     return (stem, suffix.lower(), compression) if dot else (suffix, "", compression)
@@ -59,16 +63,25 @@ class Stream:
         return self.info.size * (_TYPICAL_COMPRESSION if self.compression else 1)
 
     @contextmanager
-    def open(self, start: int = 0) -> Iterator[Any]:
-        """A file to `read` from `start` on. Damage met while it is open raises `DataError`."""
+    def open(self, start: int = 0, least_request: int = _STEP_BYTES) -> Iterator[Any]:
+        """A file to `read` from `start` on. Damage met while it is open raises `DataError`.
+
+        A store is asked for `least_request` bytes at a time, however few are read.
+        """
         with ExitStack() as stack, self._damage_explained():
             file = stack.enter_context(self.location.open(size=self.info.size))
+            if least_request and not self.location.is_local:
+                file = _arrow(stack.enter_context(io.BufferedReader(file, least_request)))
             if self.compression:
                 file = stack.enter_context(self._decompressed(file))
             if self.encoding:
                 file = io.BufferedReader(pa.transcoding_input_stream(_arrow(file), self.encoding, "utf-8"))
             self.skip(file, start)
             yield file
+
+    def open_in_blocks(self, start: int) -> AbstractContextManager[Any]:
+        """The same for a caller that reads large blocks, and may want nothing after them."""
+        return self.open(start, 0 if self.is_seekable else _STEP_BYTES)
 
     def skip(self, file: Any, nbytes: int) -> None:
         if self.is_seekable:
@@ -79,8 +92,11 @@ class Stream:
 
     def read(self, nbytes: int, start: int = 0) -> bytes:
         """At most this many bytes. Memory is taken only for those that exist."""
+        if self.is_seekable:
+            end = min(start + nbytes, self.info.size)
+            return self.location.read_bytes(start, end) if start < end else b""
         steps = []
-        with self.open(start) as file:
+        with self.open(start, min(max(nbytes, PEEK_BYTES), _STEP_BYTES)) as file:
             while nbytes and (data := file.read(min(nbytes, _STEP_BYTES))):
                 steps.append(data)
                 nbytes -= len(data)

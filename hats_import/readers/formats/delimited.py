@@ -17,8 +17,8 @@ from hats_import.readers.formats.ecsv import ECSV_NULL_WORDS, ecsv_header, is_ec
 from hats_import.readers.meaning import described
 from hats_import.readers.source import (
     MALFORMED,
+    BlankFileError,
     MiscutError,
-    NotATableError,
     RowError,
     Source,
     Span,
@@ -27,12 +27,21 @@ from hats_import.readers.source import (
 from hats_import.readers.streams import Stream, undecodable
 from hats_import.readers.text.cells import Cutter
 from hats_import.readers.text.layout import Layout, TextOptions, find_layout, is_number, records
+from hats_import.readers.text.shortcut import Shortcut
 from hats_import.readers.text.values import NULL_WORDS, Notation
 
 _SAMPLE_BYTES = 32 << 10
-_BLOCK_BYTES = 2 << 20  # larger blocks fall out of the cache, and smaller ones spend their time in Python
-_BLOCK_BYTES_PER_COLUMN = 128 << 10
+_BLOCK_BYTES = 4 << 20  # larger blocks fall out of the cache, and smaller ones spend their time in Python
+_BLOCK_BYTES_PER_COLUMN = 256 << 10
+_FIRST_BLOCK_SHARE = 64  # it shows which columns are floats, and is cut the slow way
 _MOST_BYTES_RECOUNTED = 1 << 30
+_NO_TEXT = {
+    b"\x1f\x8b": "gzip (.gz)",
+    b"\x28\xb5\x2f\xfd": "zstd (.zst)",
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"PAR1\x15": "Parquet",
+    b"SIMPLE  =": "FITS",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,17 +59,23 @@ class TextSource(Source):
         return even_spans(self.body, self.info.size, count) if self.stream.is_seekable else [None]
 
     def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        return self.tables_by(None, span, chunk_bytes)
+
+    def tables_by(self, shortcut: Shortcut | None, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
         start, end = (self._boundary(span[0]), self._boundary(span[1])) if span else (self.body, None)
         wanted = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.cutter.layout.names))
-        for table in self._blocks(start, end, max(min(wanted, chunk_bytes // 4), 1 << 10)):
+        for table in self._blocks(start, end, max(min(wanted, chunk_bytes // 4), 1 << 10), shortcut):
             yield table.select([*self.schema.names, *table.column_names[len(self.cutter.layout.names) :]])
 
-    def _blocks(self, start: int, end: int | None, nbytes: int) -> Iterator[pa.Table]:
+    def _blocks(
+        self, start: int, end: int | None, nbytes: int, shortcut: Shortcut | None = None
+    ) -> Iterator[pa.Table]:
         newline, pending, at = self.cutter.newline, b"", start
         buffer = bytearray()  # one for all blocks, since fresh memory is slow to touch
-        with self.stream.open(start) as file:
+        with self.stream.open_in_blocks(start) as file:
             while True:
-                step = max(nbytes, len(pending)) if end is None else min(max(nbytes, len(pending)), end - at)
+                step = max(nbytes // _FIRST_BLOCK_SHARE if shortcut and at == start else nbytes, len(pending))
+                step = step if end is None else min(step, end - at)
                 if len(buffer) < (needed := len(pending) + step + self.cutter.room):
                     buffer = bytearray(needed + _SAMPLE_BYTES)
                 buffer[: len(pending)] = pending
@@ -73,7 +88,7 @@ class TextSource(Source):
                 cut = buffer.rfind(newline, 0, size) + 1
                 pending = bytes(buffer[cut:size])
                 if cut:
-                    table, unfinished = self._cells(memoryview(buffer), cut)
+                    table, unfinished = self._cells(memoryview(buffer), cut, shortcut)
                     last_row = cut
                     for _ in range(unfinished):
                         last_row = buffer.rfind(newline, 0, last_row - 1) + 1
@@ -89,9 +104,9 @@ class TextSource(Source):
         if len(pending) > limits.ROW_BYTES:
             raise RowError(0, f"the row {_TOO_LONG}")
 
-    def _cells(self, buffer: memoryview, size: int) -> tuple[pa.Table, int]:
+    def _cells(self, buffer: memoryview, size: int, shortcut: Shortcut | None) -> tuple[pa.Table, int]:
         try:
-            return self.cutter.cut(buffer, size)
+            return self.cutter.cut(buffer, size, shortcut)
         except pa.ArrowInvalid as error:
             if "UTF8" in str(error):
                 raise undecodable(self.location, self.stream.encoding) from None
@@ -162,7 +177,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> Te
         declared, delimiter = ecsv_header(lines, location)
         layout = _ecsv_layout(lines, declared, delimiter, options, location)
     elif (found := find_layout(lines, options, location)) is None:
-        raise NotATableError(f"{location} holds no rows and no header. Leave it out, or fetch it again.")
+        raise BlankFileError(f"{location} holds no rows and no header. Leave it out, or fetch it again.")
     else:
         layout = found
     if MALFORMED in layout.names:
@@ -216,6 +231,8 @@ def _first_lines(stream: Stream, options: TextOptions) -> tuple[list[str], int, 
             if len(raw) > 1000
             else f"The first row of {stream.location} {_TOO_LONG}"
         )
+    if kind := next((kind for start, kind in _NO_TEXT.items() if data.startswith(start)), None):
+        raise DataError(f"{stream.location} is not text but {kind}. Give its name the right ending.")
     try:
         lines = [line.decode() for line in raw]
     except UnicodeDecodeError:

@@ -12,7 +12,7 @@ from typing import Any
 from hats_core.errors import DataError
 from hats_import.readers import limits
 from hats_import.readers.meaning import Meanings, astropy_meanings
-from hats_import.readers.streams import Stream
+from hats_import.readers.streams import PEEK_BYTES, Stream
 
 _BLOCK, _CARD = 2880, 80
 _TEXT = re.compile(r"\s*'((?:[^']|'')*)'\s*(?:/(.*))?")
@@ -74,7 +74,7 @@ class Header:
 def headers(stream: Stream) -> Iterator[Header]:
     """Each header in turn. Raises `ValueError` for one that makes no sense."""
     place = 0
-    with stream.open() as file:
+    with stream.open(0, PEEK_BYTES) as file:
         for number in range(10_000):
             header, last = Header(number), ""
             for count, card in enumerate(_cards(file, stream, number)):

@@ -37,11 +37,17 @@ SEXAGESIMAL = (
 
 
 @cache
+def known_degrees_in(unit: str) -> float | None:
+    """How many degrees one of the usual units of angle is; None for any other text."""
+    text = unit.strip("\"' ").lower()
+    return next((degrees for pattern, degrees in _DEGREES_IN.items() if re.fullmatch(pattern, text)), None)
+
+
+@cache
 def degrees_in(unit: str) -> float | None:
     """How many degrees one of a unit is; None if it is not known to be an angle."""
-    for pattern, degrees in _DEGREES_IN.items():
-        if re.fullmatch(pattern, unit.strip("\"' ").lower()):
-            return degrees
+    if degrees := known_degrees_in(unit):
+        return degrees
     known = parsed_unit(unit)
     return float(known.to("deg")) if known is not None and known.is_equivalent("deg") else None
 

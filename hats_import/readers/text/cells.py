@@ -1,8 +1,9 @@
-"""Cut whole lines of text into cells. Arrow does it, and keeps every cell as text."""
+"""Cut whole lines of text into cells. Arrow does it, and keeps the cells as text."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from hats_core.arrays import contiguous, from_numpy, take, to_numpy
+from hats_core.arrays import Mask, contiguous, from_numpy, take
 from hats_import.readers.source import MALFORMED
-from hats_import.readers.text.layout import SPACES, Layout, TextOptions
-from hats_import.readers.text.values import holds, null_where, strings
+from hats_import.readers.text.layout import SPACES, UNNAMED, Layout, TextOptions
+from hats_import.readers.text.quotes import STRIDE_BYTES, Quoting, is_among, quoting_of, with_strays_quoted
+from hats_import.readers.text.shortcut import Shortcut
+from hats_import.readers.text.values import bytes_of, holds, null_where, strings
 
+_STRIDE_BYTES_PER_COLUMN = 8 << 10
 _END = "\x00end"
 _NO_ROW = re.compile(r"""\s*"?#.*|[\s,;|+:="\x1a-]*""", re.DOTALL)
 
@@ -36,32 +40,65 @@ class Cutter:
         """How many bytes `cut` may overwrite after the lines that it is given."""
         return len(self._closing) + 1
 
-    def cut(self, buffer: memoryview, size: int) -> tuple[pa.Table, int]:
+    def cut(self, buffer: memoryview, size: int, shortcut: Shortcut | None = None) -> tuple[pa.Table, int]:
         """The rows in the first `size` bytes, and how many of their last lines are of an unfinished row.
 
         Lines with the wrong number of fields become rows of nulls, with their text in `MALFORMED`.
+        Cells are text, except in the columns of a `shortcut`, which may be floats.
         """
-        data, closing = buffer[:size], self._closing
-        if self.layout.gutters:
-            return self._without_blank_rows(self._cut_by_place(bytes(data))), 0
-        buffer[size : size + len(closing)] = closing
-        prepared = self._prepared(data)
-        table, strays = self._parse(
-            buffer[: size + len(closing)] if prepared is data else bytes(prepared) + closing
-        )
-        unfinished = 0
-        if strays and strays[-1].text.endswith(_END):
-            unfinished = strays.pop().text.count(self.newline.decode())
-        else:  # the closing line went into the last field of a row
-            last, table = table[-1:], table[:-1]
-            unfinished = sum(
-                (column[0].as_py() or "").count(self.newline.decode()) for column in last.columns
+        layout, lines = self.layout, buffer[:size]
+        _as_string(pa.py_buffer(lines)).validate(full=True)
+        if layout.gutters:
+            return self._rows_only(self._cut_by_place(bytes(lines))), 0
+        data, unfinished = self._prepared(lines), 0
+        codes = np.frombuffer(data, np.uint8)
+        quoting = quoting_of(codes, layout.delimiter, self.options.quote, self.newline)
+        parsed = self._converted(codes, shortcut) if shortcut and quoting is Quoting.PLAIN else None
+        if parsed is None:
+            if quoting is Quoting.IRREGULAR:
+                data = with_strays_quoted(bytes(data), layout.delimiter, self.options.quote)
+            closing = self._closing
+            buffer[size : size + len(closing)] = closing
+            *parsed, unfinished = self._texts(
+                buffer[: size + len(closing)] if data is lines else bytes(data) + closing
             )
-        if self.layout.padded:
+        table, strays = parsed
+        if layout.padded:
             table = pa.Table.from_arrays([self._trimmed(c) for c in table.columns], table.column_names)
-        return self._without_blank_rows(self._with_malformed(table, strays)), unfinished
+        return self._rows_only(self._with_malformed(table, strays)), unfinished
 
-    def _parse(self, data: bytes | memoryview) -> tuple[pa.Table, list[Any]]:
+    def _texts(self, block: bytes | memoryview) -> tuple[pa.Table, list[Any], int]:
+        """From lines that end with the closing one: rows, stray lines, and how many lines are unfinished."""
+        newline = self.newline.decode()
+        nulls = ["", *self.options.null_values]
+        table, strays = self._parse(block, len(block) + 1, {}, null_values=nulls, strings_can_be_null=True)
+        if strays and strays[-1].text.endswith(_END):
+            return table, strays[:-1], strays[-1].text.count(newline)
+        last = table[-1:].columns  # the closing line went into the last field of a row
+        return table[:-1], strays, sum((column[0].as_py() or "").count(newline) for column in last)
+
+    def _converted(self, codes: np.ndarray, shortcut: Shortcut) -> Sequence[Any] | None:
+        """From lines that are each a row: the rows and stray lines, unless the shortcut is not safe."""
+        types = shortcut.types(codes, self.layout.delimiter, self.options.quote)
+        if not types or not len(codes):
+            return None
+        nbytes = max(STRIDE_BYTES, _STRIDE_BYTES_PER_COLUMN * len(self.layout.names))
+        try:
+            table, strays = self._parse(
+                codes, nbytes, types, null_values=[*shortcut.null_values, *self.options.null_values]
+            )
+        except pa.ArrowInvalid:  # a cell is no float, or a row is longer than a stride
+            shortcut.fail()
+            return None
+        table = table.combine_chunks()
+        if not len(table) or not shortcut.accepts(table, codes):
+            return None
+        columns = [c if c.type != pa.string() else self._with_nulls(c.chunk(0)) for c in table.columns]
+        return pa.Table.from_arrays(columns, table.column_names), strays
+
+    def _parse(
+        self, data: Any, block_bytes: int, types: dict[str, pa.DataType], **options: Any
+    ) -> tuple[pa.Table, list[Any]]:
         """The rows, and the lines that have another number of fields."""
         layout, strays = self.layout, []
 
@@ -69,19 +106,14 @@ class Cutter:
             strays.append(row)
             return "skip"
 
-        block = pa.py_buffer(data)
-        _as_string(block).validate(full=True)
         table = arrow_csv.read_csv(
-            pa.BufferReader(block),
-            arrow_csv.ReadOptions(use_threads=False, block_size=block.size + 1, column_names=layout.names),
+            pa.BufferReader(pa.py_buffer(data)),
+            arrow_csv.ReadOptions(use_threads=False, block_size=block_bytes, column_names=layout.names),
             arrow_csv.ParseOptions(
                 delimiter=layout.delimiter, quote_char=self.options.quote, invalid_row_handler=keep
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(layout.names, pa.string()),
-                null_values=["", *self.options.null_values],
-                strings_can_be_null=True,
-                check_utf8=False,
+                column_types=dict.fromkeys(layout.names, pa.string()) | types, check_utf8=False, **options
             ),
         )
         return table, strays
@@ -106,8 +138,13 @@ class Cutter:
         return data
 
     def _trimmed(self, column: pa.ChunkedArray | pa.Array) -> pa.Array:
-        cells = pc.ascii_trim(contiguous(column), " \t\r")
-        return null_where(pc.is_in(cells, strings("", *self.options.null_values)), cells)
+        cells = contiguous(column)
+        return self._with_nulls(pc.ascii_trim(cells, " \t\r")) if cells.type == pa.string() else cells
+
+    def _with_nulls(self, cells: pa.Array) -> pa.Array:
+        if self.options.null_values:
+            return null_where(pc.is_in(cells, strings("", *self.options.null_values)), cells)
+        return null_where(from_numpy(np.diff(bytes_of(cells)[0]) == 0), cells)
 
     def _with_malformed(self, table: pa.Table, strays: list[Any]) -> pa.Table:
         # Arrow numbers rows from 1, and counts those that it skips.
@@ -122,7 +159,6 @@ class Cutter:
 
     def _cut_by_place(self, data: bytes) -> pa.Table:
         text = _as_string(pa.py_buffer(data))
-        text.validate(full=True)
         lines = pc.split_pattern(text, self.newline.decode()).flatten()
         lines = lines.filter(pc.invert(pc.match_substring_regex(lines, r"^\s*#|^[\s=-]*$")))
         gutters = self.layout.gutters
@@ -140,15 +176,43 @@ class Cutter:
             [*columns, null_where(from_numpy(~crossed), lines)], [*self.layout.names, MALFORMED]
         )
 
-    def _without_blank_rows(self, table: pa.Table) -> pa.Table:
-        """Drop rows of nothing but delimiters, as spreadsheets write for blank lines and after comments."""
-        if not len(table) or not all(column.null_count for column in table.columns[1:]):
+    def _rows_only(self, table: pa.Table) -> pa.Table:
+        """Drop what has as many fields as a row and is none.
+
+        Spreadsheets fill blank lines and comments with delimiters, and joined files repeat their header.
+        """
+        first, name = contiguous(table.column(0)), self.layout.names[0]
+        if len(table) and first.type == pa.string():
+            offsets, data = bytes_of(first)
+            leads = data.take(offsets[:-1], mode="clip") if len(data) else np.zeros(len(table), np.uint8)
+            suspect = is_among(leads, f"# \t\ufeff{name[0]}") | holds(first.is_null())
+        else:
+            suspect = holds(first.is_null())
+        if not suspect.any():
             return table
-        first = contiguous(table.column(0))
-        blank = ~holds(pc.invert(pc.match_substring_regex(first, r"^\s*(#|$)")))
+        columns = table.select(self.layout.names).columns
+        is_header = suspect & any(not name.startswith(UNNAMED) for name in self.layout.names[1:])
+        is_header &= self.layout.has_header
+        for column, name in zip(columns[1:], self.layout.names[1:], strict=True):
+            if is_header.any() and not name.startswith(UNNAMED):
+                is_header &= column.type == pa.string() and holds(pc.is_in(column, strings(name)))
+        is_comment = is_blank = suspect.copy()
+        if first.type == pa.string():
+            is_comment = holds(pc.match_substring_regex(first, r"^\s*#"))
+            is_blank = ~holds(pc.match_substring_regex(first, r"\S"))
         for column in table.columns[1:]:
-            blank &= to_numpy(column.is_null())
-        return table.filter(from_numpy(~blank)) if blank.any() else table
+            if not (is_blank.any() or is_comment.any()):
+                break
+            is_blank = is_blank & holds(column.is_null())
+            is_comment = is_comment & ~_may_be_number(contiguous(column), is_comment)
+        dropped = is_header | is_comment | is_blank
+        return table.filter(from_numpy(~dropped)) if dropped.any() else table
+
+
+def _may_be_number(cells: pa.Array, wanted: Mask) -> Mask:
+    if cells.type != pa.string() or not wanted.any():
+        return holds(cells.is_valid())
+    return holds(pc.match_substring_regex(cells, r"^\s*[-+\x{2212}]?[.,]?\d"))
 
 
 def _as_string(buffer: pa.Buffer) -> pa.Array:

@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
 _ANGLE = re.compile(SEXAGESIMAL)
 _RULER = re.compile(r"[\s|+:,;]*[-=]{2,}[-=\s|+:,;]*")
 _ANGLE_UNIT = re.compile(r"""[(\["]?(deg(rees?)?|rad(ians?)?|hourangle|hours?|[hd]+:m+:s+)[)\]"]?""", re.I)
+_ANY_UNIT = re.compile(r"-+|\([^\W\d].*\)|\[[^\W\d].*\]")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Layout:
     padded: bool = False  # whether the spaces around a cell are no part of it
     gutters: tuple[int, ...] = ()  # where columns are told apart by place: a blank between each two
     decimal_comma: bool = False
+    has_header: bool = True
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout
     _, _, delimiter, header, rows = max(tried, key=lambda each: each[:2])
     if header is None:
         names = _given_names(rows, options, where)
-        layout = Layout(delimiter, names, start)
+        layout = Layout(delimiter, names, start, has_header=False)
     else:
         names = options.names or tuple(cell.strip() for cell in header.cells)
         layout = _past_units(lines, Layout(delimiter, names, header.end), options)
@@ -156,7 +158,7 @@ def _header(
 
     def score(row: Record) -> tuple[bool, bool, bool]:
         names = [cell.strip() for cell in row.cells[: limits.COLUMNS + 1]]
-        named = bool(named_pairs(names)) or not set(names).isdisjoint(options.position_names)
+        named = bool(named_pairs(names, any_units=True)) or not set(names).isdisjoint(options.position_names)
         fits = len(names) == width and row.filled * 2 > width > 1 and (named or not row.has_numbers)
         return named and fits, named and (delimiter != SPACES or fits or width > 1), fits
 
@@ -212,8 +214,8 @@ def _given_names(rows: list[Record], options: TextOptions, where: object) -> tup
 def _past_units(lines: list[str], layout: Layout, options: TextOptions) -> Layout:
     """Take a row of units from under the header, as VizieR and spreadsheets write one, and any ruler."""
     row = next(records(lines, layout.first_line, layout.delimiter, options), None)
-    if row and not row.has_numbers and sum(bool(_ANGLE_UNIT.fullmatch(c.strip())) for c in row.cells) >= 2:
-        units = tuple(re.sub(r"^\((.*)\)$|^\[(.*)\]$", r"\1\2", cell.strip()) for cell in row.cells)
+    if row and _is_of_units(row):
+        units = tuple(re.sub(r"^\((.*)\)$|^\[(.*)\]$|^-+$", r"\1\2", cell.strip()) for cell in row.cells)
         if len(units) != len(layout.names):  # between spaces, a column with no unit has no cell
             units = _units_by_place(lines[layout.first_line - 1], lines[row.line])
         layout = replace(layout, first_line=row.end, units=units)
@@ -221,6 +223,12 @@ def _past_units(lines: list[str], layout: Layout, options: TextOptions) -> Layou
     while first < len(lines) and (not lines[first].strip() or _RULER.fullmatch(lines[first])):
         first += 1
     return replace(layout, first_line=first)
+
+
+def _is_of_units(row: Record) -> bool:
+    cells = [cell.strip() for cell in row.cells if cell.strip()]
+    has_angles = sum(bool(_ANGLE_UNIT.fullmatch(cell)) for cell in cells) >= 2
+    return not row.has_numbers and (has_angles or all(map(_ANY_UNIT.fullmatch, cells)))
 
 
 def _units_by_place(header: str, line: str) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
     return pc.if_else(mask, pa.nulls(len(values), values.type), values) if mask.true_count else values
 
 
-def holds(mask: pa.Array) -> Mask:
+def holds(mask: pa.Array | pa.ChunkedArray) -> Mask:
     """Where a boolean array is true, and not false or null."""
     return to_numpy(pc.and_kleene(mask, mask.is_valid()) if mask.null_count else mask)
 
@@ -91,7 +91,7 @@ def cast_or_none(text: pa.Array, kind: pa.DataType, probe: bool = True) -> pa.Ar
         if probe and len(text) > _PROBE_ROWS:
             text[:_PROBE_ROWS].cast(kind)  # Arrow words an error for every value that fails, which is slow
         return text.cast(kind)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
@@ -271,10 +271,7 @@ def _parsed(text: pa.Array, kind: pa.DataType, notation: Notation, strict: bool)
         cells = pc.replace_substring_regex(cells, "(?i)^(f|n|no)$", "0")
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         return _lists(cells, kind, notation, strict)
-    try:
-        return pa.nulls(len(text), kind) if cells.null_count == len(text) else cast_or_none(cells, kind)
-    except pa.ArrowNotImplementedError:
-        return None
+    return pa.nulls(len(text), kind) if cells.null_count == len(text) else cast_or_none(cells, kind)
 
 
 def _number(text: pa.Array, kind: pa.DataType, notation: Notation, strict: bool) -> pa.Array | None:

@@ -116,7 +116,7 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return _cast_struct(array, kind)
     if is_list(source) and is_list(kind):
         return _relisted(array, _cast(array.flatten(), kind.value_type), kind)
-    if types.is_floating(source) and types.is_integer(kind):
+    if types.is_floating(source) and types.is_integer(kind) and not types.is_float16(source):
         array = null_where(pc.is_nan(array), array)
     is_numeric = (
         types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind) or types.is_date(kind)
@@ -125,6 +125,8 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         raise pa.ArrowInvalid("a time is no number")
     if types.is_timestamp(source) and types.is_timestamp(kind) and (source.tz is None) != (kind.tz is None):
         raise pa.ArrowInvalid("only one has a time zone")
+    if types.is_float16(source):  # Arrow cannot compare these
+        return _cast(array.cast(pa.float32()), kind)
     if not is_numeric or is_text(source):
         return array.cast(kind)
     # Arrow's own checks pass a double that is rounded to a float, and refuse integers that are not.
