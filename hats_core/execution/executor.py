@@ -1,12 +1,12 @@
 """What an executor does, and which one a job gets."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol, TypeVar, runtime_checkable
 
 from hats_core.execution.progress import Progress, ProgressEvent
+from hats_core.execution.ray_connection import connected, is_connected
 from hats_core.execution.resources import Resources
 from hats_core.execution.threads import ThreadExecutor
 from hats_core.storage import Location
@@ -40,11 +40,11 @@ def open_executor(resources: Resources | None = None) -> Iterator[Executor]:
     """Ray if it is asked for, named by `RAY_ADDRESS` or initialised by the caller; otherwise threads."""
     resources = resources or Resources()
     address = resources.ray_address or os.environ.get("RAY_ADDRESS")
-    if address or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-        from hats_core.execution.ray_cluster import RayExecutor, connected
+    if address or is_connected():
+        from hats_core.execution.ray_cluster import RayExecutor
 
-        with connected(address, resources):
-            yield RayExecutor(resources)
+        with connected(address, resources) as is_local:
+            yield RayExecutor(resources, is_local)
     else:
         yield ThreadExecutor(resources)
 

@@ -1,216 +1,180 @@
-"""Run tasks on Ray. No other module imports it."""
+"""Run tasks on the Ray cluster that this process is connected to."""
 
-import logging
 import os
 import sys
 import sysconfig
-import tempfile
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
-from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
-from hats_core.errors import ArgumentError, HatsError, StorageError
-from hats_core.execution.resources import (
-    LEAST_TASK_BYTES,
-    MB,
-    PROCESS_BYTES,
-    Resources,
-    chunk_bytes,
-    machine_cores,
-)
-from hats_core.storage import Location
+import ray
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from hats_core._version import __version__
+from hats_core.errors import HatsError, HatsWarning, NotFoundError, StorageError
+from hats_core.execution.ray_connection import OWNER_HOME
+from hats_core.execution.resources import LEAST_TASK_BYTES, MB, PROCESS_BYTES, Resources, chunk_bytes
+from hats_core.storage import UNFINISHED_SUFFIX, Location
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 RETRIES = 8  # for a lost worker or node; an error that a task raises is not retried
 _MOST_TASK_BYTES = 1024 * MB
-_LOCAL_OBJECT_STORE_BYTES = 256 * MB  # rows travel through scratch files, not through Ray
-_OWNER_HOME = "HATS_OWNER_HOME"
-_LOOPBACK_ONLY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}
+_RECOUNT_SECONDS = 10
+_CANCEL_SECONDS = 60
+_pickling = threading.RLock()
 
 
-@contextmanager
-def _environment(changes: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str]]:
+    """Run one task on a worker. Our errors and warnings travel as results, so they come back unwrapped."""
+    if OWNER_HOME in os.environ:  # where credentials are kept
+        os.environ["HOME"] = os.environ.pop(OWNER_HOME)
+    messages: list[str] = []
+    show = warnings.showwarning
 
+    def keep(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+        messages.append(str(message)) if category is HatsWarning else show(message, category, *where, **more)
 
-def _start_local(home: str, resources: Resources) -> None:
-    """Start an instance that listens on loopback and contacts nothing.
-
-    Ray probes the cloud metadata addresses unless the home folder holds a cluster configuration.
-    """
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    with _environment({**_LOOPBACK_ONLY, "HOME": home, _OWNER_HOME: os.path.expanduser("~")}):
-        import ray
-
-        ray.init(
-            address="local",
-            _node_ip_address="127.0.0.1",
-            num_cpus=resources.workers or machine_cores(),
-            object_store_memory=_LOCAL_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-        )
-
-
-def _join(address: str | None) -> None:
-    import ray
-
-    try:
-        ray.init(address=address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise ArgumentError(
-            f"No Ray cluster answers at {address} ({error}). Use --ray local for one here."
-        ) from None
-
-
-@contextmanager
-def connected(address: str | None, resources: Resources) -> Iterator[None]:
-    """Hold a connection to Ray. One that the caller made is used as it is, and left open."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        known = (None, "auto", "local", sys.modules["ray"].get_runtime_context().gcs_address)
-        if resources.ray_address not in known:
-            raise ArgumentError(
-                f"This process is connected to Ray at {known[-1]}, not {resources.ray_address}. "
-                "Leave out ray_address, or call ray.shutdown() first."
-            )
-        yield
-        return
-    with tempfile.TemporaryDirectory(prefix="hats-ray-") as home:
+    with warnings.catch_warnings():
+        warnings.showwarning = keep
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", FutureWarning)  # notices about Ray's own future defaults
-                _start_local(home, resources) if address == "local" else _join(address)
-            yield
-        finally:
-            if "ray" in sys.modules:
-                sys.modules["ray"].shutdown()
+            return function(task), messages
+        except HatsError as error:
+            return error, messages
 
 
-def _call(function: Callable[[T], R], task: T) -> R | HatsError:
-    """Run one task on a worker. Our errors travel as results, so they come back once and unwrapped."""
-    if _OWNER_HOME in os.environ:  # where credentials are kept
-        os.environ["HOME"] = os.environ.pop(_OWNER_HOME)
-    try:
-        return function(task)
-    except HatsError as error:
-        return error
+def _look(probe: Location) -> tuple[str, bool]:
+    from hats_core import __version__  # the node's own
+
+    return __version__, probe.exists()
 
 
-@contextmanager
-def _users_code_by_value() -> Iterator[None]:
-    """Send the caller's own modules along with the tasks, since other nodes may not have those files."""
-    from ray import cloudpickle
-
-    installed = (*sysconfig.get_paths().values(), sys.prefix, sys.base_prefix)
-    already = cloudpickle.list_registry_pickle_by_value()
-    own = [
+def _users_modules() -> list[ModuleType]:
+    """The caller's own modules, whose files other nodes may not have."""
+    installed = tuple(path for key, path in sysconfig.get_paths().items() if "lib" in key)
+    return [
         module
         for name, module in list(sys.modules.items())
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and file.endswith(".py")
         and not file.startswith(installed)
-        and "-packages" not in file
+        and not {"site-packages", "dist-packages"} & set(file.split(os.sep))
         and module.__name__ == name
-        and name not in already
         and name.partition(".")[0] not in ("hats_core", "hats_import", "__main__")
     ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
+
+
+@contextmanager
+def _sent_by_value(modules: list[ModuleType]) -> Iterator[None]:
+    with _pickling:
+        already = cloudpickle.list_registry_pickle_by_value()
+        added = [each for each in modules if each.__name__ in sys.modules and each.__name__ not in already]
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
 
 
 class RayExecutor:
-    """An `Executor` on the Ray cluster that this process is connected to."""
+    """An `Executor` on Ray. `is_local` says that every worker is on this machine."""
 
-    def __init__(self, resources: Resources) -> None:
-        import ray
-
-        nodes = [node["Resources"] for node in self._nodes()] or [{"CPU": 1}]  # it may be scaling up
-        cores = max(int(max(node["CPU"] for node in nodes)), 1)
+    def __init__(self, resources: Resources, is_local: bool = False) -> None:
+        nodes = [node["Resources"] for node in _nodes()] or [{"CPU": 1}]  # it may be scaling up
+        cores = int(max(node["CPU"] for node in nodes))
         smallest = int(min(node.get("memory", 0) for node in nodes))
-        self.memory = resources.memory(smallest)
+        self.memory = resources.memory(None if is_local else smallest)
         at_once = max(min(cores, self.memory // (PROCESS_BYTES + LEAST_TASK_BYTES) - 1), 1)
         share = min((self.memory - PROCESS_BYTES) // at_once, _MOST_TASK_BYTES, smallest or _MOST_TASK_BYTES)
         self.chunk_bytes = chunk_bytes(max(share - PROCESS_BYTES, LEAST_TASK_BYTES))
-        self._most = resources.workers or (at_once * len(nodes) if at_once < cores else None)
-        self.workers = self._most or int(sum(node["CPU"] for node in nodes))
+        self._is_local, self._most_workers = is_local, resources.workers
+        self._most_per_node = at_once if at_once < cores else None
+        self._count_workers()
         self._remote = ray.remote(
             num_cpus=1, memory=share, max_retries=RETRIES, scheduling_strategy="SPREAD"
         )(_call)
 
-    @staticmethod
-    def _nodes() -> list[dict[str, Any]]:
-        import ray
-
-        return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+    def _count_workers(self) -> None:
+        """Where the cores are the only limit, some tasks queue: none idles, and an autoscaler sees demand."""
+        cores = [int(node["Resources"]["CPU"]) for node in _nodes()]
+        usable = max(sum(min(each, self._most_per_node or each) for each in cores), 1)
+        self.workers = min(usable, self._most_workers or usable)
+        most = usable if self._most_per_node else 2 * usable + 2
+        is_held_back = self._most_workers and not (self._is_local and self._most_workers >= usable)
+        self._in_flight = min(most, self._most_workers or most) if is_held_back else most
+        self._counted = time.monotonic()
 
     def map(
         self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = False
     ) -> Iterator[tuple[int, R]]:
-        import ray
-
-        waiting = enumerate(tasks)
+        waiting, modules = enumerate(tasks), _users_modules()
         running: dict[Any, int] = {}
         try:
-            with _users_code_by_value():
-                while True:
-                    for number, task in islice(waiting, (self._most or 2 * self.workers + 2) - len(running)):
-                        running[self._remote.remote(function, task)] = number
-                    if not running:
-                        return
-                    (ready,), _ = ray.wait(list(islice(running, 1) if ordered else running), num_returns=1)
+            while True:
+                if time.monotonic() - self._counted > _RECOUNT_SECONDS:  # nodes come and go
+                    self._count_workers()
+                for number, task in islice(waiting, max(self._in_flight - len(running), 0)):
+                    running[self._submit(function, task, modules)] = number
+                if not running:
+                    return
+                awaited = list(islice(running, 1) if ordered else running)
+                for ready in ray.wait(awaited, num_returns=1, timeout=_RECOUNT_SECONDS)[0]:
                     yield running.pop(ready), self._result(ready)
         finally:
-            for reference in running:
-                ray.cancel(reference)
-            if running:  # so that none writes after the job has given up its lock
-                ray.wait(list(running), num_returns=len(running), timeout=60, fetch_local=False)
+            _cancel(list(running))
 
-    @staticmethod
-    def _result(reference: Any) -> Any:
-        import ray
-
+    def _submit(self, function: Callable[[T], R], task: T, modules: list[ModuleType]) -> Any:
         try:
-            result = ray.get(reference)
-        except ray.exceptions.RayTaskError:
-            raise
-        except ray.exceptions.RayError as error:
+            with _sent_by_value(modules):
+                return self._remote.remote(function, task)
+        except TypeError as error:
             raise HatsError(
-                f"Ray lost a task {RETRIES + 1} times ({type(error).__name__}). If its workers run out of "
-                "memory, lower --workers or --memory; the same command resumes."
+                f"A task cannot be sent to Ray's workers ({error.__cause__ or error}). Your reader or "
+                "function must not hold an open file, a lock or a connection: make those where they are used."
             ) from error
+
+    def _result(self, reference: Any) -> Any:
+        try:
+            result, messages = ray.get(reference)
+        except RayTaskError as error:
+            if isinstance(error.cause, ray.exceptions.RaySystemError | ImportError):
+                raise HatsError(
+                    f"A Ray worker cannot load a task ({_last_line(error.cause)}). Install the same packages "
+                    "on every node, or name them in the job's runtime_env."
+                ) from error
+            raise
+        except RayError as error:
+            raise HatsError(
+                f"Ray could not finish a task ({type(error).__name__}), though it tries {RETRIES + 1} times. "
+                "If its workers run out of memory, lower --workers or --memory; the same command resumes."
+            ) from error
+        for message in messages:
+            warnings.warn(message, HatsWarning, stacklevel=2)
+        if isinstance(result, NotFoundError) and not self._is_local:
+            raise NotFoundError(f"{result} On a cluster, every node must see it under that path.")
         if isinstance(result, HatsError):
             raise result
         return result
 
     def check_shared(self, folder: Location) -> None:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        nodes = self._nodes()
-        probe = folder / f"probe-{os.urandom(8).hex()}"
+        if self._is_local:
+            return
+        nodes = _nodes()
+        probe = folder / f".probe.{os.urandom(8).hex()}{UNFINISHED_SUFFIX}"
         probe.write_bytes(b"shared")
         try:
             checks = [
@@ -218,14 +182,35 @@ class RayExecutor:
                     num_cpus=0,
                     memory=0,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
-                ).remote(Location.exists, probe)
+                ).remote(_look, probe)
                 for node in nodes
             ]
-            seen = [result is True for result in ray.get(checks)]
+            answers = [self._result(check) for check in checks]
         finally:
             probe.remove()
-        if not all(seen):
-            raise StorageError(
-                f"The Ray node {nodes[seen.index(False)]['NodeManagerAddress']} cannot see {folder}. Put the "
-                "output and --tmp-dir on a shared mount or an object store."
-            )
+        for node, (version, seen) in zip(nodes, answers, strict=True):
+            name = f"The Ray node {node['NodeManagerAddress']}"
+            if version != __version__:
+                raise HatsError(
+                    f"{name} has hats-core {version}, not {__version__}. Install the same on all."
+                )
+            if not seen:
+                raise StorageError(
+                    f"{name} cannot see {folder}. Put the output and --tmp-dir on a shared mount or an "
+                    "object store."
+                )
+
+
+def _last_line(error: BaseException) -> str:
+    return str(error).strip().rpartition("\n")[2]
+
+
+def _cancel(references: list[Any]) -> None:
+    """Wait for them to end, so that none writes after the job has given up its lock."""
+    if not references or not ray.is_initialized():
+        return
+    for reference in references:
+        ray.cancel(reference)
+    for reference in ray.wait(references, num_returns=len(references), timeout=_CANCEL_SECONDS)[0]:
+        with suppress(RayError):  # Ray would print each error that nobody has looked at
+            ray.get(reference)
