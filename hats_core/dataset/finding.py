@@ -15,6 +15,8 @@ from hats_core.format import layout
 from hats_core.format.properties import COLLECTION, EXTENSION, TABLE_KINDS, Properties
 from hats_core.storage import Location
 
+_MOST_PROPERTIES_BYTES = 4 << 20
+
 
 def find_properties(location: Location) -> tuple[Location, Properties]:
     """The folder and the properties of what is at a location: a folder, or a properties file itself."""
@@ -28,7 +30,8 @@ def find_properties(location: Location) -> tuple[Location, Properties]:
             refusal = refusal or error
         except NotFoundError:
             continue
-    raise refusal or _why_not(location)
+    reason = _why_not(location)
+    raise refusal if refusal and isinstance(reason, NotFoundError) else reason
 
 
 def is_finished(folder: Location) -> bool:
@@ -37,7 +40,7 @@ def is_finished(folder: Location) -> bool:
 
 
 def _read(file: Location) -> Properties:
-    properties = Properties.from_bytes(file.read_bytes(), str(file))
+    properties = Properties.from_bytes(file.read_bytes(most=_MOST_PROPERTIES_BYTES), str(file))
     if file.name == layout.COLLECTION_PROPERTIES:
         properties = properties.replace(product_type=None)
     if properties.kind == COLLECTION and not properties.primary_table:
@@ -64,7 +67,7 @@ def _why_not(folder: Location) -> HatsError:
             f"{folder} is a HiPSCat catalog, the format before HATS. "
             "Convert it with hats_import.ConversionArguments."
         )
-    if any(has(folder / name) for name in (layout.LOCK, layout.SCRATCH, layout.DATASET)):
+    if any(has(folder / name) for name in (layout.BEGUN, layout.SCRATCH, layout.DATASET)):
         return CatalogError(
             f"{folder} has no {layout.PROPERTIES}: its build is unfinished. Run that build again."
         )

@@ -7,21 +7,36 @@ from another, the lease has to run out.
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
-from hats_core.errors import BusyError, NotFoundError, StorageError
+from hats_core.errors import BusyError, LimitError, NotFoundError, StorageError
 from hats_core.format import layout
-from hats_core.storage import Location
+from hats_core.storage import UNFINISHED_SUFFIX, Location
 from hats_core.storage.failures import explained
 
 LEASE_SECONDS = 120.0
 _RENEWALS_PER_LEASE = 6
+_WRITING_SECONDS = 0.5  # how long a job may take between making the file and filling it
+_CLOCK_SECONDS = 2  # how far off a process's recorded start may be
+
+_held_here: set[str] = set()
+
+
+class Lease(NamedTuple):
+    token: str = ""
+    machine: str = ""
+    kernel: str = ""  #: set if the holder also has that kernel's lock on the folder
+    pid: int = 0
+    since: float = 0.0
+    expires: float = 0.0
 
 
 def _machine() -> str:
@@ -31,14 +46,36 @@ def _machine() -> str:
     return socket.gethostname()
 
 
-def _started(pid: int) -> float | None:
-    """When a living process began, which tells it from a later one with its number."""
+def _kernel() -> str:
+    """A name that the containers of one machine share."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return _machine()
+
+
+def _is_running(lease: Lease) -> bool:
+    """Whether a holder on this machine lives. A process that began after it only has its number."""
     import psutil
 
-    with suppress(psutil.Error, ValueError):
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
-    return None
+    if lease.pid == os.getpid():
+        return lease.token in _held_here
+    with suppress(psutil.Error, ValueError, OverflowError):
+        process = psutil.Process(lease.pid)
+        return (
+            process.status() != psutil.STATUS_ZOMBIE and process.create_time() < lease.since + _CLOCK_SECONDS
+        )
+    return False
+
+
+def _read(file: Location) -> Lease | None:
+    """None if there is no file, and a blank lease if it makes no sense."""
+    try:
+        values = json.loads(file.read_bytes(most=1 << 16))
+        return Lease(*(type(blank)(values[key]) for key, blank in Lease()._asdict().items()))
+    except NotFoundError:
+        return None
+    except (ValueError, TypeError, KeyError, OverflowError, LimitError):
+        return Lease()
 
 
 class OutputLock:
@@ -46,19 +83,18 @@ class OutputLock:
 
     def __init__(self, folder: Location) -> None:
         self._folder, self._file = folder, folder / layout.LOCK
-        self._token = os.urandom(8).hex()
+        self._lease = Lease(os.urandom(8).hex(), _machine(), pid=os.getpid(), since=time.time())
+        self._renewed = time.time()
         self._stop = threading.Event()
-        self._kernel_lock = False
         self._stack = ExitStack()
 
     def __enter__(self) -> OutputLock:
         with ExitStack() as stack:
-            self._kernel_lock = self._folder.is_local and self._lock_folder(stack)
-            if not self._file.create(self._lease()):
-                self._refuse_if_held()
-                self._file.remove()
-                if not self._file.create(self._lease()):
-                    raise self._busy()
+            if self._folder.is_local and self._lock_folder(stack):
+                self._lease = self._lease._replace(kernel=_kernel())
+            _held_here.add(self._lease.token)
+            stack.callback(_held_here.discard, self._lease.token)
+            self._take(self._file)
             stack.callback(self._release)
             renewer = threading.Thread(target=self._renew, name="hats-lease", daemon=True)
             renewer.start()
@@ -84,23 +120,39 @@ class OutputLock:
             return False
         return True
 
-    def _lease(self) -> bytes:
-        started = None if self._kernel_lock else _started(os.getpid())
-        holder = {"token": self._token, "machine": _machine(), "pid": os.getpid(), "started": started}
-        return json.dumps({**holder, "expires": time.time() + LEASE_SECONDS}).encode()
+    def _fresh(self) -> bytes:
+        return json.dumps(self._lease._replace(expires=time.time() + LEASE_SECONDS)._asdict()).encode()
 
-    def _holder(self) -> dict[str, Any]:
-        with suppress(NotFoundError, ValueError, TypeError):  # a job may have died while it wrote the file
-            return dict(json.loads(self._file.read_bytes()))
-        return {}
+    def _holds(self, file: Location) -> bool:
+        return (_read(file) or Lease()).token == self._lease.token
 
-    def _refuse_if_held(self) -> None:
-        holder = self._holder()
-        if holder.get("machine") == _machine():
-            started = None if self._kernel_lock else _started(holder["pid"])
-            if started is not None and abs(started - (holder["started"] or 0)) < 2:
-                raise self._busy()
-        elif (left := holder.get("expires", 0) - time.time()) > 0:
+    def _take(self, file: Location) -> None:
+        """Of several jobs that find one dead lease, only the first to take a claim on it replaces it."""
+        holder = _read(file)
+        if holder is None:
+            file.create(self._fresh())  # its answer is not enough: a retried request meets its own file
+        else:
+            self._refuse_if_held(holder)
+            name = hashlib.sha256(ascii((file.name, holder.token)).encode()).hexdigest()[:16]
+            claim = self._folder / f".{layout.LOCK}.{name}{UNFINISHED_SUFFIX}"
+            self._take(claim)
+            try:
+                if repr(_read(file)) == repr(holder):  # as text, NaN equals NaN
+                    file.write_bytes(self._fresh())
+            finally:
+                claim.remove()
+        if not self._holds(file):
+            raise self._busy()
+
+    def _refuse_if_held(self, holder: Lease) -> None:
+        if not holder.token:
+            time.sleep(_WRITING_SECONDS)
+        elif holder.machine == self._lease.machine:
+            if _is_running(holder):
+                raise self._busy(f" It is process {holder.pid}.")
+        elif holder.kernel and holder.kernel == self._lease.kernel:
+            return  # another container's, which has lost the kernel's lock to us
+        elif (left := holder.expires - time.time()) > 0:
             raise self._busy(f" If it has died, its lease runs out in {left:.0f} s.")
 
     def _busy(self, more: str = "") -> BusyError:
@@ -111,18 +163,25 @@ class OutputLock:
     def _renew(self) -> None:
         while not self._stop.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             with suppress(StorageError):  # `check` tells the job if that cost it the lease
-                if self._holder().get("token") != self._token:
+                began = time.time()
+                if not self._holds(self._file):
                     return
-                self._file.write_bytes(self._lease())
+                self._file.write_bytes(self._fresh())
+                self._renewed = began
 
     def check(self) -> None:
         """Raise if the lease ran out and another job took it."""
-        if self._holder().get("token") != self._token:
+        if not self._holds(self._file):
             raise BusyError(
                 f"Another job took over {self._folder} while this one stalled. Let that one finish."
             )
 
+    def check_if_late(self) -> None:
+        """As `check`, but free while the lease is being renewed in time."""
+        if time.time() - self._renewed > LEASE_SECONDS / 2:
+            self.check()
+
     def _release(self) -> None:
         with suppress(StorageError):
-            if self._holder().get("token") == self._token:
+            if self._holds(self._file):
                 self._file.remove()

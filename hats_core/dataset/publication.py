@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from hats_core.dataset.finding import find_properties, is_finished
-from hats_core.dataset.journal import Swap
+from hats_core.dataset.journal import Swap, is_inside
 from hats_core.dataset.lock import OutputLock
-from hats_core.errors import CatalogExistsError, HatsError
+from hats_core.errors import CatalogError, CatalogExistsError, HatsError, HatsWarning, NotFoundError, listed
 from hats_core.format import layout
 from hats_core.format.properties import Properties
 from hats_core.storage import UNFINISHED_SUFFIX, Location
@@ -49,8 +51,9 @@ class Publication:
     """Use `publishing` to get one."""
 
     def __init__(self, root: Location, job: str, lock: OutputLock) -> None:
-        self.root, self._job, self._lock = root, job, lock
+        self.root, self._job, self.lock = root, job, lock
         self._destinations: dict[str, Destination] = {}
+        self._begun = _begun_before(root)
         #: The result of this same job, if it was cut short while swapping and has now been completed.
         self.completed: dict[str, Any] | None = None
 
@@ -71,6 +74,18 @@ class Publication:
                 "or replace it with --overwrite (overwrite=True)."
             )
         return destination
+
+    def note_begun(self) -> None:
+        """Record the folders that are being written in place, for a later job that has no use for them."""
+        begun = self._begun | {name for name, each in self._destinations.items() if each.in_place}
+        if begun != self._begun:
+            (self.root / layout.BEGUN).write_bytes(json.dumps(sorted(begun)).encode())
+            self._begun = begun
+
+    def _abandoned_files(self) -> Iterator[str]:
+        for name in self._begun - {"", *self._destinations}:
+            if not is_finished(self.root / name):
+                yield from (f"{name}/{own}" for own in _own_files(self.root / name, {layout.DEFAULT_SUFFIX}))
 
     def replaced_files(self, members: Iterable[str] | None = None) -> list[str]:
         """The layout's files not written anew, in these destinations and an old collection's members."""
@@ -99,20 +114,35 @@ class Publication:
         self, deletes: Iterable[str], result: dict[str, Any], tidy: Callable[[], None] | None = None
     ) -> None:
         """Swap in all that was written and delete these paths. `tidy` runs before the record is dropped."""
-        self._lock.check()
         stage = self.root / layout.STAGE
-        staged, written = stage.files(), self._written()
-        swap = Swap(self._job, sorted(written & set(staged)), sorted(set(deletes) - written), result)
-        if not all(each.in_place for each in self._destinations.values()):
-            for path in swap.moves:  # the old files are about to go
-                (stage / path).sync()
+        staged = stage.files()
+        moves = sorted(
+            _joined(name, path)
+            for name, each in self._destinations.items()
+            for path in each.written
+            if not each.in_place or layout.is_properties(path)
+        )
+        unwanted = sorted({*deletes, *self._abandoned_files()} - self._written())
+        self.lock.check()
+        if lost := [path for path in moves if path not in staged]:
+            raise CatalogError(f"{listed(lost, 3)} went missing from {stage}. Run the same command again.")
+        swap = Swap(self._job, {path: staged[path].size for path in moves}, unwanted, result)
+        replaces = not all(each.in_place for each in self._destinations.values())
+        for path in moves if replaces else ():  # the old files are about to go
+            (stage / path).sync()
         swap.record(self.root)
+        if replaces:
+            (self.root / layout.JOURNAL).sync()
         self._complete(swap, tidy)
 
     def _complete(self, swap: Swap, tidy: Callable[[], None] | None) -> None:
         swap.carry_out(self.root)
         if tidy:
             tidy()
+        for name in self.root.children():
+            if name.endswith(UNFINISHED_SUFFIX):
+                (self.root / name).remove()
+        self._begun = set()
         (self.root / layout.JOURNAL).remove()
 
 
@@ -126,11 +156,22 @@ def publishing(
             publication = Publication(root, job, lock)
             if swap := Swap.pending(root):
                 publication._complete(swap, tidy)
-                publication.completed = swap.result if job and swap.job == job else None
+                if job and swap.job == job:
+                    publication.completed = swap.result
+                else:
+                    message = f"An earlier job on {root}, with other settings or input, was cut short."
+                    warnings.warn(f"{message} It has now been completed.", HatsWarning, stacklevel=3)
             yield publication
     except BaseException:
         root.remove_if_empty()
         raise
+
+
+def _begun_before(root: Location) -> set[str]:
+    with suppress(NotFoundError, ValueError, TypeError, AttributeError):
+        names = json.loads((root / layout.BEGUN).read_bytes())
+        return {name for name in names if name == "" or is_inside(name)}
+    return set()
 
 
 def _joined(folder: str, path: str) -> str:

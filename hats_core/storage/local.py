@@ -100,10 +100,15 @@ class LocalBackend:
     def create(self, data: bytes) -> bool:
         with explained(self.path):
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            with suppress(FileExistsError), open(self.path, "xb") as file:
-                file.write(data)
-                return True
-        return False
+            try:
+                with open(self.path, "xb") as file:
+                    file.write(data)
+            except FileExistsError:
+                return False
+            except OSError:
+                self.remove()
+                raise
+        return True
 
     def move_to(self, target: str) -> None:
         with explained(self.path):

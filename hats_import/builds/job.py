@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +13,12 @@ from hats_core.dataset import StoredCollection, StoredTable, open_stored
 from hats_core.dataset.journal import Swap
 from hats_core.dataset.lock import OutputLock
 from hats_core.dataset.publication import Publication, publishing
-from hats_core.execution import Executor, open_executor, progress_bars
+from hats_core.execution import Executor, ProgressEvent, open_executor, progress_bars
 from hats_core.format import layout
 from hats_core.storage import Location, PathLike, StorageOptions
 from hats_import.arguments.runtime import JobArguments
-from hats_import.shuffle import Ordering, Outputs, Run, Workspace, digest, narrowed
+from hats_import.builds.identity import identity
+from hats_import.shuffle import Ordering, Outputs, Run, Workspace, narrowed
 
 T = TypeVar("T")
 
@@ -57,6 +57,7 @@ class Job:
         self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - began
 
     def run(self, stage: str, function: Callable[[T, Outputs], Any], tasks: Mapping[str, T]) -> list[Any]:
+        self.publication.note_begun()
         with self.timed(stage):
             return self.workspace.run(stage, function, tasks)
 
@@ -83,16 +84,23 @@ def run_job(
     def result(counts: Mapping[str, Any], seconds: Mapping[str, float]) -> BuildResult:
         return BuildResult(Path(output.url) if output.is_local else str(output), seconds=seconds, **counts)
 
-    with publishing(output, _identity(arguments), tidy) as publication, ExitStack() as stack:
+    own_folders = (output, *homes)
+    with publishing(output, identity(arguments, own_folders), tidy) as publication, ExitStack() as stack:
         if publication.completed is not None:
             return result(publication.completed, {})
         if not arguments.resume:
-            for folder in (records, scratch, output / layout.STAGE):
+            for folder in (records, scratch):
                 folder.remove_tree()
         executor = executor or stack.enter_context(open_executor(arguments._resources()))
         bars = progress_bars(plain=arguments.simple_progress_bar, **(arguments.tqdm_kwargs or {}))
-        progress = stack.enter_context(bars) if arguments.progress_bar else None
-        job = Job(publication, Workspace(scratch, records, output, executor, progress), (output, *homes))
+        show = stack.enter_context(bars) if arguments.progress_bar else None
+
+        def progress(event: ProgressEvent) -> None:
+            publication.lock.check_if_late()
+            if show:
+                show(event)
+
+        job = Job(publication, Workspace(scratch, records, output, executor, progress), own_folders)
         built = build(job)
         with job.timed("publish"):
             publication.commit(built.deletes, built.counts, tidy)
@@ -107,21 +115,3 @@ def settled(path: PathLike, storage_options: StorageOptions | None) -> StoredTab
             if swap := Swap.pending(location):
                 swap.carry_out(location)  # its record stays, so that its own command sees that it is done
     return open_stored(location)
-
-
-def _identity(arguments: JobArguments) -> str:
-    """Tells one command from another, whatever resources it is given."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {str(key): plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(plain, value))
-        is_value = isinstance(value, str | int | float | os.PathLike | Location)
-        return str(value) if is_value else type(value).__name__
-
-    resources = {"_default_margin", *(each.name for each in fields(JobArguments))}
-    settings = {
-        each.name: getattr(arguments, each.name) for each in fields(arguments) if each.name not in resources
-    }
-    return digest(type(arguments), plain(settings))

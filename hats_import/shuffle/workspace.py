@@ -35,7 +35,7 @@ def digest(*parts: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Location):
-        return str(value)
+        return value.identity
     if isinstance(value, pa.Schema):
         return value.serialize().hex().decode()
     if isinstance(value, np.ndarray):
