@@ -9,7 +9,7 @@ import pytest
 
 PYTHON = Path(__file__).parents[2] / ".venv-reference" / "bin" / "python"
 
-# `pipeline` is the reference's own, on a Dask client that lives in this one process and opens no port.
+# `pipeline` is the reference's own, on a Dask client that lives in this one process and listens on loopback.
 PRELUDE = """
 import json, sys
 import dask
@@ -24,7 +24,7 @@ def pipeline(arguments):
     from hats_import import pipeline_with_client
 
     options = dict(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None)
-    with Client(protocol="inproc://", host="127.0.0.1", **options) as client:
+    with Client(protocol="tcp://", host="127.0.0.1", **options) as client:
         pipeline_with_client(arguments, client)
 
 result = None
