@@ -70,7 +70,9 @@ def discover(spec: InputSpec) -> Discovery:
     """Every file of the inputs in order, once each, less those whose names show that they hold no rows."""
     found = Discovery()
     for path, info in zip(spec.paths, each_file(spec.paths[0], _info_or_none, spec.paths), strict=True):
-        if path.is_web and split_name(path.name)[1] not in FORMATS and _add_catalog(found, path, if_any=True):
+        if _may_be_web_folder(path):
+            if not _add_catalog(found, path, if_any=True):
+                _add_path(found, spec, path, path.info(), is_named=True)
             continue
         if info is not None:
             _add_path(found, spec, path, info, is_named=True)
@@ -98,9 +100,14 @@ def _is_inside(location: Location, folder: Location) -> bool:
     return location == folder or location.relative_to(folder) is not None
 
 
+def _may_be_web_folder(path: Location) -> bool:
+    """Servers answer for a folder in every way, often with 403, so it is first tried as a catalog."""
+    return path.is_web and split_name(path.name)[1] not in FORMATS
+
+
 def _info_or_none(path: Location) -> FileInfo | None:
     with suppress(NotFoundError):
-        return path.info()
+        return None if _may_be_web_folder(path) else path.info()
     return None
 
 

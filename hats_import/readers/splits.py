@@ -47,7 +47,7 @@ class Split:
     def key(self) -> str:
         """A name for the rows that this split yields, which changes whenever they might."""
         files = [
-            (str(each.location), each.info, each.format, each.settings, each.notation)
+            (each.location.identity, each.info, each.format, each.settings, each.notation)
             + ((each.constants.to_pylist(), each.constants.schema.types) if each.constants else ())
             for each in self.sources
         ]

@@ -121,6 +121,8 @@ def listed_paths(index: Location, options: StorageOptions | None) -> list[Locati
         if line and not line.startswith("#"):
             path = Location.of(line, options)
             is_relative = path.is_local and not line.startswith(("/", "~", "file:"))
+            if not index.is_local and not is_relative:
+                index.parent.resolve(line)  # raises if a remote list names a local file
             paths.append(
                 index.parent.resolve(line) if is_relative and not (index.is_local and path.exists()) else path
             )
