@@ -16,7 +16,7 @@ from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import AccessError, ArgumentError, CatalogError, HatsWarning, NotFoundError
 from hats_core.format import layout
 from hats_core.format.parquet import ParquetSource, read_footer
-from hats_core.format.partition_info import tiles_from_csv
+from hats_core.format.partition_info import MOST_BYTES, tiles_from_csv
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapFile
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
@@ -39,7 +39,7 @@ class StoredTable:
             return Tiles.of([])
         file = self.location / layout.PARTITION_INFO
         try:
-            return tiles_from_csv(file.read_bytes(), str(file))
+            return tiles_from_csv(file.read_bytes(most=MOST_BYTES), str(file))
         except NotFoundError:
             warnings.warn(
                 f"{file} is missing, so the tiles are found from the files.", HatsWarning, stacklevel=3
@@ -118,7 +118,7 @@ class StoredTable:
     def skymap(self) -> SkyMapFile | None:
         """The sky map, if the table has one. Searches never rely on it, since it may be stale."""
         for name in (layout.SKYMAP, layout.POINT_MAP):
-            with suppress(NotFoundError):
+            with suppress(NotFoundError, AccessError):
                 return SkyMapFile.open(self.location / name)
         return None
 

@@ -12,12 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hats_core.arrays import Ints
-from hats_core.errors import CatalogError, HatsError
+from hats_core.errors import CatalogError, HatsError, LimitError
+from hats_core.execution import format_size, machine_memory
+from hats_core.format import layout
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END, KEY_ORDER, key_shift
 from hats_core.sky.pixels import ranges_touch
-from hats_core.storage import Location
+from hats_core.storage import TAIL_BYTES, Location
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+_MOST_FOOTER_BYTES = 256 << 20
+_SURELY_FITS_BYTES = 1 << 30
 
 
 @contextmanager
@@ -35,7 +39,8 @@ def _damage_explained(location: Location, fault: type[HatsError]) -> Iterator[No
 
 def read_footer(location: Location) -> pq.FileMetaData:
     """The contents of `_metadata` or `_common_metadata`, which are all footer, in one request."""
-    data = location.read_bytes()
+    is_schema = location.name == layout.COMMON_METADATA.rpartition("/")[2]
+    data = location.read_bytes(most=_MOST_FOOTER_BYTES * (1 if is_schema else 8))
     with _damage_explained(location, CatalogError):
         return pq.read_metadata(pa.BufferReader(data))
 
@@ -52,8 +57,31 @@ class ParquetSource:
         self.location, self._fault = location, fault
         self._source = location.open(size=size)
         with _damage_explained(location, fault):
+            self._check_footer_size()
             self._file = self._open(pre_buffer=not location.is_local)
         self.metadata: pq.FileMetaData = self._file.metadata
+
+    def _check_footer_size(self) -> None:
+        """Remotely this is the very read that Arrow begins with, so it costs no request."""
+        size = self._source.size()
+        nbytes = min(size, 8 if self.location.is_local else TAIL_BYTES)
+        tail = self._source.read_at(nbytes, size - nbytes)
+        if tail.endswith(b"PAR1") and (claimed := int.from_bytes(tail[-8:-4], "little")) > _MOST_FOOTER_BYTES:
+            raise OSError(f"it claims a footer of {format_size(claimed)}")
+
+    def _check_fits(self, columns: Sequence[str] | None, groups: Sequence[int]) -> None:
+        """A few bytes can claim, or encode, more rows than any machine holds."""
+        rough = sum(
+            max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
+            for group in map(self.metadata.row_group, groups)
+        )
+        if rough > _SURELY_FITS_BYTES:
+            nbytes = sum(self.group_bytes(group, columns) for group in groups)
+            if nbytes > machine_memory():
+                raise LimitError(
+                    f"{self.location} would take {format_size(nbytes)} of memory, more than this machine has. "
+                    "Read fewer columns, or a region of it."
+                )
 
     def _open(self, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(self._source, page_checksum_verification=True, **options)
@@ -81,6 +109,7 @@ class ParquetSource:
         """These columns of these row groups; by default all."""
         with _damage_explained(self.location, self._fault):
             chosen = list(self.groups if groups is None else groups)
+            self._check_fits(columns, chosen)
             return self._file.read_row_groups(chosen, columns, use_threads=False)
 
     def chunks(

@@ -10,11 +10,14 @@ from hats_core.format.layout import ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.sky.healpix import KEY_ORDER
 from hats_core.sky.pixels import Tiles
 
+MOST_BYTES = 64 << 20  # several million tiles
+
 
 def tiles_from_csv(data: bytes, source: str) -> Tiles:
     """The listed tiles, each once, in sky order. Other columns are passed over."""
     try:
-        header, *rows = filter(None, csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
+        rows = filter(None, csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
+        header = next(rows, [])
         columns = header.index(ORDER_COLUMN), header.index(PIXEL_COLUMN)
         pairs = {(int(row[columns[0]]), int(row[columns[1]])) for row in rows}
         orders, pixels = np.array(list(pairs), np.int64).reshape(-1, 2).T

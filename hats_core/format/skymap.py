@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from hats_core.sky.healpix import KEY_ORDER, cell_count, key_shift
 from hats_core.storage import Location
 
 _BLOCK = 2880
+_MOST_HEADER_BYTES = 32 * _BLOCK
+_MOST_ROW_BYTES = 256 << 20
 _CELLS_AT_ONCE = 1 << 17
 _COORDSYS = {"equatorial": "C", "galactic": "G", "ecliptic": "E"}
 _FORMS = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
@@ -154,8 +157,8 @@ class SkyMapFile:
 
         size = location.info().size
         try:
-            with location.stream(size=size) as file:
-                return cls._from_header(location, size, file)
+            head = location.read_bytes(0, min(size, _MOST_HEADER_BYTES))
+            return cls._from_header(location, size, io.BytesIO(head))
         except HatsError:
             raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, VerifyError) as error:
@@ -180,6 +183,8 @@ class SkyMapFile:
         rows, offset = cards["NAXIS2"], file.tell()
         if len(forms) <= explicit or row_type.itemsize != cards["NAXIS1"] or not row_type[0].itemsize:
             raise ValueError("its columns do not match its header")
+        if row_type.itemsize > _MOST_ROW_BYTES:
+            raise ValueError(f"its header claims rows of {row_type.itemsize} bytes")
         if not 0 <= rows * row_type.itemsize <= size - offset:
             raise ValueError(f"its header claims {rows} rows, which its {size} bytes cannot hold")
         if not explicit and rows * row_type[0].shape[0] != cell_count(order):

@@ -32,7 +32,12 @@ class RangedBackend(ABC):
     def open(self, size: int | None, mapped: bool) -> pa.NativeFile:
         import pyarrow as pa
 
-        return pa.PythonFile(self._raw(size), mode="r")
+        raw = self._raw(size)
+        if mapped:  # for an Arrow IPC file, whose footer would otherwise take several small reads
+            raw.seek(max(raw.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            raw.read()
+            raw.seek(0)
+        return pa.PythonFile(raw, mode="r")
 
     def stream(self, size: int | None) -> BinaryIO:
         return io.BufferedReader(self._raw(size), _STREAM_BUFFER_BYTES)

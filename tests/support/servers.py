@@ -67,14 +67,11 @@ class _WebHandler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
-    def _reply(self, status, headers=None, body=b"", cut=False):
+    def _reply(self, status, headers=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": 0, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
-            self.server.site.sent += len(body)
-            self.wfile.write(body[: len(body) // 2] if cut else body)
 
     def do_GET(self):
         site = self.server.site
@@ -102,12 +99,12 @@ class _WebHandler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         if wanted and start >= size:
             self._reply(416)
-        elif self.command == "HEAD":
-            self._reply(200, headers | {"Content-Length": size})
-        else:
+            return
+        self._reply(206 if wanted else 200, headers | {"Content-Length": end - start})
+        if self.command == "GET" and (count := (end - start) // (2 if cut else 1)):
+            self.server.site.sent += count
             with file.open("rb") as source:
-                source.seek(start)
-                self._reply(206 if wanted else 200, headers, source.read(end - start), cut)
+                self.connection.sendfile(source, start, count)
 
 
 @contextmanager
