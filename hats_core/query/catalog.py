@@ -47,6 +47,8 @@ class Catalog(Results):
 
     def drop(self, columns: str | Sequence[str], errors: str = "raise") -> Catalog:
         """Without these columns. With ``errors="ignore"``, they need not exist."""
+        if errors not in ("raise", "ignore"):
+            raise ArgumentError(f"errors must be 'raise' or 'ignore', not {errors!r}.")
         names = [columns] if isinstance(columns, str) else list(columns)
         return self._then(without(self._plan, names, must_exist=errors != "ignore"))
 

@@ -13,10 +13,14 @@ from hats_core.format.voparquet import field_meaning
 _MOST_COLUMNS = 40
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def heading(name: str, kind: str, rows: int | None, partitions: int | None, schema: pa.Schema) -> str:
     """The counts that are None are not known without reading."""
     counts = {"row": rows, "partition": partitions, "column": len(schema)}
-    facts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count is not None]
+    facts = [counted(count, noun) for noun, count in counts.items() if count is not None]
     return printable(f"Catalog {name} ({kind}): {', '.join(facts)}; lazy, until compute() or head()")
 
 

@@ -76,8 +76,9 @@ class Mapped(Step):
         """Without `meta`, the columns are those that the function returns for no rows."""
         if meta is None:
             frame = to_frame(plan.shape.schema.empty_table(), np.empty(0, np.int64))
+            is_known = not plan.awaits_lookup and len(plan.tiles)
             try:
-                schema = _as_table(call(frame, plan.tiles[0] if len(plan.tiles) else Pixel(0, 0))).schema
+                schema = _as_table(call(frame, plan.tiles[0] if is_known else Pixel(0, 0))).schema
             except Exception as error:
                 raise ArgumentError(
                     f"The function was tried on an empty partition, to learn its columns, and raised {error!r}. "

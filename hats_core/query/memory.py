@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Floats, Ints, from_numpy, row_bytes, sum_by_key
+from hats_core.arrays import Column, Floats, Ints, contiguous, from_numpy, row_bytes, sum_by_key
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, DataError, require_columns
 from hats_core.format.properties import Properties
@@ -108,6 +108,7 @@ def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptio
     table = table.drop_columns([KEY_COLUMN] if KEY_COLUMN in table.column_names else [])
     ra, dec = find_position_columns(table.schema, options.get("ra_column"), options.get("dec_column"))
     table = _in_degrees(_in_degrees(table, ra), dec)
+    table = pa.Table.from_arrays(list(map(_with_null_fields, table.columns)), schema=table.schema)
     points = Points(*LeafReader(table.schema, (ra, dec), None).positions(table))
     if len(bad := np.flatnonzero(~points.valid)):
         raise DataError(
@@ -132,9 +133,8 @@ def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptio
         frame=extra.get("hats_frame") or position_frame(table.schema, ra, dec),
     )
     width = options.get("margin_threshold", 5.0)
-    margin = (
-        partial(_margin, source, properties, radius_in_arcsec(width, "margin_threshold")) if width else None
-    )
+    arcsec = None if width is None or width == 0 else radius_in_arcsec(width, "margin_threshold")
+    margin = partial(_margin, source, properties, arcsec) if arcsec else None
     return Catalog(source, Origin(source, properties, open_margin=margin), properties)
 
 
@@ -148,6 +148,14 @@ def _cast(table: pa.Table, schema: pa.Schema | None) -> pa.Table:
         )
     except (pa.ArrowException, ValueError) as error:
         raise ArgumentError(f"The table does not fit the schema: {str(error).rstrip('.')}.") from None
+
+
+def _with_null_fields(column: pa.ChunkedArray) -> Column:
+    """Arrow lets a null struct hide values, which nested-pandas would take for another row's."""
+    if not (pa.types.is_struct(column.type) and column.null_count):
+        return column
+    whole = contiguous(column)
+    return pa.StructArray.from_arrays(whole.flatten(), fields=list(whole.type), mask=whole.is_null())
 
 
 def _in_degrees(table: pa.Table, name: str) -> pa.Table:

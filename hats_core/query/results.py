@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
+from hats_core.arrays import empty_table
 from hats_core.dataset.columns import column_paths, select
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.properties import Properties
@@ -60,6 +61,15 @@ class Results:
     def columns(self) -> list[str]:
         """The names of the columns of `compute`, which leave out its index."""
         return self._plan.shape.schema.names
+
+    @property
+    def dtypes(self) -> pd.Series:
+        """The pandas types of `columns`."""
+        return to_frame(empty_table(self._plan.shape.schema)).dtypes
+
+    @property
+    def nested_columns(self) -> list[str]:
+        return to_frame(empty_table(self._plan.shape.schema)).nested_columns
 
     @property
     def all_columns(self) -> list[str]:

@@ -24,6 +24,7 @@ from hats_core.execution import (
     progress_bars,
 )
 from hats_core.execution.resources import MB
+from hats_core.query.display import counted
 from hats_core.query.plan import Plan, Request, Shape
 from hats_core.query.rows import Rows
 from hats_core.query.workspace import Workspace
@@ -178,7 +179,8 @@ class Estimate(NamedTuple):
     nbytes: int
 
     def __repr__(self) -> str:
-        return f"Up to about {self.rows:,} rows and {format_size(self.nbytes)} in memory, from {self.partitions:,} partitions"
+        rows, partitions = counted(self.rows, "row"), counted(self.partitions, "partition")
+        return f"Up to about {rows} and {format_size(self.nbytes)} in memory, from {partitions}"
 
 
 def estimate(plan: Plan, *, surely: bool = False) -> Estimate:

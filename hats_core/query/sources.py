@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -103,11 +103,11 @@ class Scan(Plan):
             replace(request, ranges=intersect(np.array([part]), request.ranges))
             for part in ((0, tile.start), (tile.start, tile.end), (tile.end, KEY_END))
         )
-        if tile in self.margin.tiles:
-            yield from self.margin._tile_rows(tile, before, workspace)
-        yield from self._tile_rows(tile, within, workspace)
-        if tile in self.margin.tiles:
-            yield from self.margin._tile_rows(tile, after, workspace)
+        is_needed = tile in self.margin.tiles and len(before.ranges) + len(after.ranges)
+        with self.margin._opened(tile) if is_needed else nullcontext([]) as sources:
+            yield from filter(len, self.margin._tile_reader(tile, before).read(sources, workspace))
+            yield from self._tile_rows(tile, within, workspace)
+            yield from filter(len, self.margin._tile_reader(tile, after).read(sources, workspace))
 
     def count(self, ranges: Ints, *, surely: bool) -> int:
         tiles = self.tiles_in(ranges)

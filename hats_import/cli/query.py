@@ -62,12 +62,11 @@ _selection_options = together(
 @click.command("query")
 @click.argument("catalog")
 @_selection_options
-def query_command(catalog: str, cone: tuple[float, float, float] | None, **flags: Any) -> None:
+def query_command(catalog: str, **flags: Any) -> None:
     """Select rows and columns of a catalog."""
-    opened, defaults = _opened(catalog, flags)
-    _deliver(
-        opened.cone_search(*cone) if cone else opened, **{**flags, "columns": flags["columns"] or defaults}
-    )
+    (opened,) = _opened([catalog], flags)
+    flags["columns"] = flags["columns"] or _default_columns(opened, opened.columns)
+    _deliver(opened, **flags)
 
 
 @click.command("crossmatch")
@@ -89,37 +88,49 @@ def query_command(catalog: str, cone: tuple[float, float, float] | None, **flags
 )
 @click.option("--one-to-one", is_flag=True, help="Only pairs in which each row is the other's nearest.")
 @_selection_options
-def crossmatch_command(
-    left: str, right: str, cone: tuple[float, float, float] | None, neighbors: str, **flags: Any
-) -> None:
+def crossmatch_command(left: str, right: str, neighbors: str, **flags: Any) -> None:
     """Match two catalogs by position.
 
     Columns whose names clash get their catalog's name as a suffix, and --where and --columns use those names.
     """
-    from hats_core import open_catalog
-    from hats_core.storage import route_options
-
-    storage = route_options(flags["storage_options"], [left, right, flags["output"]])
-    match = open_catalog(left, storage_options=storage).crossmatch(
-        open_catalog(right, storage_options=storage),
+    first, second = _opened([left, right], flags)
+    match = first.crossmatch(
+        second,
         radius_arcsec=flags.pop("radius"),
         min_radius_arcsec=flags.pop("min_radius"),
         n_neighbors=int(neighbors) if neighbors.isdecimal() else neighbors,
         how=flags.pop("how"),
         one_to_one=flags.pop("one_to_one"),
     )
-    _deliver(match.cone_search(*cone) if cone else match, **{**flags, "storage_options": storage})
+    middle, end = len(first.columns), len(first.columns) + len(second.columns)
+    flags["columns"] = flags["columns"] or [
+        *_default_columns(first, match.columns[:middle]),
+        *_default_columns(second, match.columns[middle:end]),
+        *match.columns[end:],
+    ]
+    _deliver(match, **flags)
 
 
-def _opened(path: str, flags: dict[str, Any]) -> tuple[Catalog, list[str] | None]:
-    """With all columns, so that any may be named, and the default ones for when none are."""
+def _opened(paths: list[str], flags: dict[str, Any]) -> list[Catalog]:
+    """With all columns, so that any may be named."""
     from hats_core import open_catalog
     from hats_core.storage import route_options
 
-    flags["storage_options"] = route_options(flags["storage_options"], [path, flags["output"]])
-    catalog = open_catalog(path, columns="all", storage_options=flags["storage_options"])
-    defaults = list(catalog.properties.default_columns)
-    return catalog, [*defaults, *_position_columns(catalog)] if defaults else None
+    flags["storage_options"] = route_options(flags["storage_options"], [*paths, flags["output"]])
+    return [open_catalog(path, columns="all", storage_options=flags["storage_options"]) for path in paths]
+
+
+def _default_columns(catalog: Catalog, new_names: list[str]) -> list[str]:
+    """What is shown of a catalog when no columns are named, given what its columns are called by then."""
+    from hats_core.sky.healpix import KEY_COLUMN
+
+    names = dict(zip(catalog.columns, new_names, strict=True))
+    paths = [path for path in catalog.properties.default_columns if path != KEY_COLUMN]
+    shown = []
+    for path in [*paths, *_position_columns(catalog)] if paths else names:
+        column = path if path in names else path.partition(".")[0]
+        shown.append(names.get(column, column) + path[len(column) :])
+    return shown
 
 
 def _position_columns(catalog: Catalog) -> list[str]:
@@ -133,8 +144,9 @@ def _position_columns(catalog: Catalog) -> list[str]:
 def _deliver(
     catalog: Catalog,
     *,
+    cone: tuple[float, float, float] | None,
     where: str | None,
-    columns: list[str] | None,
+    columns: list[str],
     output: str | None,
     limit: int | None,
     overwrite: bool,
@@ -148,6 +160,7 @@ def _deliver(
     from hats_core.query.files import STREAMED, WRITERS
     from hats_core.storage import Location
 
+    catalog = catalog if cone is None else catalog.cone_search(*cone)
     catalog = catalog if where is None else catalog.query(where)
     options = {**resources, "progress_bar": not quiet}
     file = Location.of(output, storage_options) if output else None
@@ -159,13 +172,12 @@ def _deliver(
             )
         if limit is not None:
             raise ArgumentError("--limit is for printing and for files. Leave it out to write a catalog.")
-        catalog = catalog[[*columns, *_position_columns(catalog)]] if columns else catalog
-        catalog.write_catalog(
+        catalog[[*columns, *_position_columns(catalog)]].write_catalog(
             file, overwrite=overwrite, tmp_dir=tmp_dir, storage_options=storage_options, **options
         )
         return
-    catalog = catalog[columns] if columns else catalog
-    shown = [name for name in catalog.schema.names if name in (*catalog.columns, *(columns or ()))]
+    catalog = catalog[columns]
+    shown = [name for name in catalog.schema.names if name in (*catalog.columns, *columns)]
     if not file:
         most = _PRINTED_ROWS if limit is None else limit
         table = catalog._first_rows(most + (limit is None), options).select(shown)

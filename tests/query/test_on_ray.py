@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+import hats_core
+from hats_core import ArgumentError
+from hats_core.execution import Resources, open_executor
+from tests.support.catalogs import assert_sound
+
+pytestmark = pytest.mark.ray
+
+
+def with_process(frame):
+    return frame.assign(process=os.getpid())
+
+
+def test_ray_gives_what_threads_give(tables, variants, tmp_path):
+    left, right = (variants(side, "coarse").box_search((350, 50), (-25, 25)) for side in (0, 1))
+    held = hats_core.from_dataframe(tables[1])
+    chains = [
+        left.query("mag < 15").crossmatch(right, radius_arcsec=20, how="outer", one_to_one=True),
+        left.id_search({"id": tables[0]["id"][:300]}).join_nested(held, "id", "id"),
+    ]
+    expected, counts = [chain.compute() for chain in chains], left.aggregate(by="kind")
+    with open_executor(Resources(workers=2, ray_address="local")):
+        for chain, frame in zip(chains, expected, strict=True):
+            assert len(frame) > 50 and chain.compute().equals(frame)
+        assert left.aggregate(by="kind").equals(counts)
+        processes = left.map_partitions(with_process).to_reader().read_all()["process"].to_pylist()
+        assert processes and os.getpid() not in processes
+        with pytest.raises(ArgumentError, match="moved rows"):
+            left.map_partitions(lambda frame: frame.assign(ra=frame.ra + 90)).compute()
+        chains[0].write_catalog(tmp_path / "out")
+    assert_sound(tmp_path / "out")
+    assert hats_core.open_catalog(tmp_path / "out").compute().equals(expected[0])
