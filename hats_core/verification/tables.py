@@ -95,7 +95,7 @@ def _check_rows(inspection: Inspection, table: CheckedTable) -> None:
     )
     files = table.inventory.files
     results: dict[Location, Scanned] = {}
-    for scanned, tally in inspection.in_batches(table.kind, scan, list(files.values())):
+    for scanned, tally in inspection.in_batches(f"{table.kind} files", scan, list(files.values())):
         results |= {each.file.location: each for each in scanned}
         census.add(tally)
     table.scanned.update({path: results[file.location] for path, file in files.items()})

@@ -13,8 +13,7 @@ pytestmark = pytest.mark.interop
 
 BUILD = """
 import lsdb
-from hats_import import *
-from hats_import.extension import ExtensionArguments
+from hats_import import CollectionArguments, ExtensionArguments, ImportArguments
 
 def at(name):
     return dict(output_path=out, output_artifact_name=name, progress_bar=False)
@@ -28,7 +27,7 @@ pipeline(
     .add_index(indexing_column="id")
     .add_index(indexing_column="kind", include_healpix_29=False)
     .add_index(indexing_column="mag", extra_columns=["id"], include_radec=True, drop_duplicates=False)
-    .add_index(indexing_column="lc.band")
+    .add_index(indexing_column="lc.t")
 )
 pipeline(ImportArguments(**source, **at("folders"), npix_suffix="/", add_healpix_29=False))
 pipeline(ImportArguments.reimport_from_hats(f"{out}/sky/sky", out, output_artifact_name="again",
