@@ -9,6 +9,7 @@ from hats_core.errors import ArgumentError, DataError, listed, require_columns
 
 Pair = tuple[str, str]
 
+_LONGEST_NAME = 100  # of a position column
 _BRACKETS = re.compile(r"[\s_]*[(\[]([^()\[\]]*)[)\]]\s*$")
 _UNIT_SUFFIX = re.compile(r"[\s_]?(deg(?:rees)?|rad(?:ians)?|hours?|hrs|hms|dms)$", re.IGNORECASE)
 _OLD_EQUINOX = re.compile(r"19[05]0|1875")
@@ -84,14 +85,14 @@ def named_pairs(names: Iterable[str], *, any_units: bool = False) -> list[Pair]:
     """
     by_plain: dict[str, list[str]] = {}
     for name in names:
-        if not _OLD_EQUINOX.search(name):
+        if len(name) <= _LONGEST_NAME and not _OLD_EQUINOX.search(name):
             plain = _UNIT_SUFFIX.sub("", _plain(name)) if any_units else _plain(name)
             by_plain.setdefault(plain, []).append(name)
     pairs = []
     for plain, longitudes in by_plain.items():
         for match in _LONGITUDE.finditer(plain):
             before, after = plain[: match.start()], plain[match.end() :]
-            if not _OTHER.search(f"{before}{after}") or before == "s_":
+            if before == "s_" or not (_OTHER.search(f"{before}{after}") or _OTHER.search(before)):
                 latitudes = [name for word in _LATITUDES for name in by_plain.get(before + word + after, [])]
                 pairs += [(lon, lat) for lon in longitudes for lat in latitudes]
     return pairs
@@ -108,7 +109,8 @@ def _by_likelihood(schema: pa.Schema) -> Iterator[list[Pair]]:
     yield [pair for pair in tagged if pair in named] or tagged
     yield [pair for pair in named if _USUAL.fullmatch(_UNIT_SUFFIX.sub("", _squeezed(pair[0])))]
     yield named or named_pairs((field.name for field in fields), any_units=True)
-    by_name = {_squeezed(field.name): field.name for field in fields if field.name not in ("L", "B")}
+    short = (field.name for field in fields if len(field.name) <= _LONGEST_NAME)
+    by_name = {_squeezed(name): name for name in short if name not in ("L", "B")}
     for frame, names in _FRAME_NAMES.items():
         yield _tagged_pairs(fields, frame)
         yield [(by_name[lon], by_name[lat]) for lon, lat in names if lon in by_name and lat in by_name]

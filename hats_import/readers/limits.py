@@ -6,9 +6,11 @@ from hats_core.errors import DataError
 
 ROW_BYTES = 32 << 20  # one row of text or of a FITS table
 HEADER_BYTES = 16 << 20  # all that comes before a file's first row
+HEADER_LINES = 200_000
 COLUMNS = 10_000
 NESTING = 16
 WHOLE_FILE_BYTES = 1 << 30  # a file that cannot be read a part at a time, once decompressed
+BINARY_VOTABLE_ROW_BYTES = 256 << 10  # astropy takes room for hundreds of rows before it reads one
 
 
 def in_mib(nbytes: int) -> str:
@@ -18,8 +20,17 @@ def in_mib(nbytes: int) -> str:
 def check_column_count(count: int, where: object) -> None:
     if count > COLUMNS:
         raise DataError(
-            f"{where} has {count:,} columns, and the limit is {COLUMNS:,}. "
+            f"{where} has more columns than the limit of {COLUMNS:,}. "
             "Keep fewer, or gather them into list columns."
+        )
+
+
+def check_row_size(nbytes: int, where: object, most: int = ROW_BYTES) -> None:
+    if nbytes > most:
+        limit = in_mib(most) if most >> 20 else f"{most >> 10} KiB"
+        raise DataError(
+            f"{where} declares rows of {nbytes:,} bytes, and the limit is {limit}. "
+            "Correct its header, or store its arrays as rows."
         )
 
 

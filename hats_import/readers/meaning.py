@@ -38,19 +38,20 @@ def astropy_header(text: str) -> dict[str, Any] | None:
     except YamlParseError:
         return None
     columns = header.get("datatype") if isinstance(header, dict) else None
-    is_whole = isinstance(columns, list) and all(isinstance(c, dict) and "name" in c for c in columns)
-    return header if is_whole else None
+    if not isinstance(columns, list) or not all(isinstance(column, dict) for column in columns):
+        return None
+    flat = [{"ucd": _scalars(column.get("meta")).get("ucd")} | _scalars(column) for column in columns]
+    return _scalars(header) | {"datatype": flat} if all("name" in column for column in flat) else None
+
+
+def _scalars(mapping: object) -> dict[str, Any]:
+    """The plain entries. By YAML's aliases, any other can be vast once it is written out."""
+    items = mapping.items() if isinstance(mapping, dict) else ()
+    return {key: value for key, value in items if isinstance(value, str | int | float)}
 
 
 def astropy_meanings(text: str) -> Meanings:
-    columns = (astropy_header(text) or {}).get("datatype", [])
-    return {
-        str(column["name"]): {
-            "ucd": meta.get("ucd") if isinstance(meta := column.get("meta"), dict) else None
-        }
-        | column
-        for column in columns
-    }
+    return {str(column["name"]): column for column in (astropy_header(text) or {}).get("datatype", [])}
 
 
 def local_name(element: ElementTree.Element) -> str:

@@ -5,6 +5,7 @@ import pickle
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from hats_core.storage import Location
@@ -41,6 +42,7 @@ def plan_of(*paths, chunk_bytes=1 << 24, workers=1, **options):
 def load_all(*paths, **options):
     plan, done = plan_of(*paths, **options), {}
     while True:
+        assert len({split.key for split in plan.splits}) == len(plan.splits)
         for split in plan.splits:
             if split.key not in done:
                 reading = SplitReading(
@@ -60,12 +62,12 @@ def load_all(*paths, **options):
     return Loaded(table, pa.concat_tables(bad) if bad else None, plan, [p for _, p in pieces], len(done))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def load():
     return load_all
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def plan():
     return plan_of
 
@@ -81,3 +83,27 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def column(write):
+    """Write a CSV file whose column `x` has these cells."""
+
+    def column(*cells, name="a.csv"):
+        return write("n,ra,dec,x\n" + "".join(f"{n},10.5,-2.5,{x}\n" for n, x in enumerate(cells)), name)
+
+    return column
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    """Write a Parquet file of these columns, and of positions unless they are among them."""
+
+    def parquet(columns, name="a.parquet", **options):
+        rows = len(next(iter(columns.values())))
+        places = {"ra": pa.repeat(10.5, rows), "dec": pa.repeat(-2.5, rows)}
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(places | columns), tmp_path / name, **options)
+        return tmp_path / name
+
+    return parquet

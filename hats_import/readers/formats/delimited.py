@@ -221,13 +221,13 @@ def _first_lines(stream: Stream, options: TextOptions) -> tuple[list[str], int, 
         count = len(list(islice(content, 20)))
         if is_whole or count == 20 or (count > 1 and nbytes >= 1 << 20) or nbytes > limits.ROW_BYTES:
             break
-        if nbytes >= limits.HEADER_BYTES and len(raw) > 1000:
+        if len(raw) > (1000 if nbytes >= limits.HEADER_BYTES else limits.HEADER_LINES):
             break
         nbytes = min(nbytes * 4, limits.ROW_BYTES + _SAMPLE_BYTES)
     if not is_whole and not count:
         raise DataError(
-            f"{stream.location} has a header over the limit of {limits.in_mib(limits.HEADER_BYTES)}. "
-            "Shorten it."
+            f"{stream.location} has a header over the limit of {limits.in_mib(limits.HEADER_BYTES)} or "
+            f"{limits.HEADER_LINES:,} lines. Shorten it."
             if len(raw) > 1000
             else f"The first row of {stream.location} {_TOO_LONG}"
         )

@@ -1,6 +1,5 @@
 """The header of an ECSV file, which astropy reads. Its body is delimited text like any other."""
 
-import json
 import math
 import re
 from itertools import takewhile
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.errors import DataError
+from hats_import.readers import limits
 from hats_import.readers.meaning import astropy_header, astropy_meanings, described
 from hats_import.readers.text.values import NAN_WORDS, NULL_WORDS
 
@@ -27,17 +27,27 @@ def ecsv_header(lines: list[str], where: object) -> tuple[pa.Schema, str]:
     if (header := astropy_header(text)) is None:
         raise DataError(f"The ECSV header of {where} is not valid YAML that lists its columns. Correct it.")
     meanings = astropy_meanings(text)
+    limits.check_row_size(sum(8 * math.prod(filter(None, _array(c)[1])) for c in header["datatype"]), where)
+    if (delimiter := header.get("delimiter", " ")) not in (" ", ",", "\t", ";", "|"):
+        raise DataError(
+            f"The ECSV header of {where} gives a delimiter that is no space or comma. Correct it."
+        )
     fields = [described(str(c["name"]), _type(c), meanings[str(c["name"])]) for c in header["datatype"]]
-    return pa.schema(fields), str(header.get("delimiter", " "))
+    return pa.schema(fields), delimiter
+
+
+def _array(column: dict[str, Any]) -> tuple[str, list[int | None]]:
+    """The type of a column's values, and the shape of its cells, in which None is any length."""
+    if match := re.fullmatch(r"(\w+)\[([\w\s,]{1,200})\]", str(column.get("subtype", ""))):
+        return match[1], [int(size) if size.strip().isdecimal() else None for size in match[2].split(",")]
+    return str(column.get("datatype")), []
 
 
 def _type(column: dict[str, Any]) -> pa.DataType:
-    array = re.fullmatch(r"(\w+)(\[(?:\s*(?:\d+|null)\s*,?)+\])", str(column.get("subtype", "")))
-    if not array:
-        return _scalar_type(str(column.get("datatype")))
-    kind, shape = _scalar_type(array[1]), json.loads(array[2])
-    if None not in shape and (kind != pa.string() or len(shape) == 1):
-        return pa.list_(kind, math.prod(shape))
+    name, shape = _array(column)
+    kind = _scalar_type(name)
+    if shape and all(shape) and (kind != pa.string() or len(shape) == 1):
+        return pa.list_(kind, math.prod(filter(None, shape)))
     for _ in shape:
         kind = pa.list_(kind)
     return kind

@@ -176,11 +176,7 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> Fi
         gap = header.count("THEAP", rows * row_bytes)
         if not row_bytes or (stream.is_seekable and header.data_start + header.data_bytes > info.size):
             raise ValueError(f"its header promises {rows:,} rows of {row_bytes:,} bytes")
-    if row_bytes > limits.ROW_BYTES:
-        raise DataError(
-            f"A row of {location} is longer than the limit of {limits.in_mib(limits.ROW_BYTES)}. "
-            "Store its arrays as rows."
-        )
+    limits.check_row_size(row_bytes, location)
     columns = _kept(declared, options.columns, options.without, location)
     if not stream.is_seekable and any(column.descriptor for column in columns):
         limits.check_whole_file(

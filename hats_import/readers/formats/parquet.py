@@ -22,10 +22,12 @@ from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import FileInfo, Location
 from hats_import.readers.meaning import astropy_meanings, votable_meanings, with_meanings
 from hats_import.readers.source import Source, Span
+from hats_import.readers.streams import PEEK_BYTES
 from hats_import.readers.types.casts import plain_type
 
 # Older catalogs repeat each leaf's path in these columns, which no other tiling can keep.
 TILE_COLUMNS = (layout.ORDER_COLUMN, layout.DIR_COLUMN, layout.PIXEL_COLUMN)
+_ROWS_PROBED, _LEAST_ROWS_PROBED = 128, 2000
 
 
 class _Opened(ParquetSource):
@@ -39,6 +41,21 @@ class _Opened(ParquetSource):
         return pq.ParquetFile(
             self._source, **{"page_checksum_verification": True, **options, **self._options}
         )
+
+    def text_bytes(self, groups: range, columns: Sequence[str] | None) -> float:
+        """The mean size of some first rows' text. A footer does not show how far a dictionary expands."""
+        chunks = map(self.metadata.row_group(groups[0]).column, range(self.metadata.num_columns))
+        paths = {
+            c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY" and c.has_dictionary_page
+        }
+        names = [name for name in columns or self.schema.names if name in paths]
+        if not names:
+            return 0
+        with suppress(pa.ArrowException, OSError):  # the reading that follows says what is wrong
+            file = self._open(metadata=self.metadata, pre_buffer=False, buffer_size=PEEK_BYTES)
+            for batch in file.iter_batches(_ROWS_PROBED, groups, names, use_threads=False):
+                return sum(each.cast(plain_type(each.type)).nbytes for each in batch.columns) / len(batch)
+        return 0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,7 +85,11 @@ class ParquetInput(Source):
     def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
         row = self.rows_before(span) or 0 if span else 0
         with _Opened(self.location, self.info, self.options) as file:
-            for table in file.chunks(chunk_bytes, self.columns, range(*span) if span else None):
+            groups = range(*span) if span else file.groups
+            if self.row_count(span) > _LEAST_ROWS_PROBED:
+                usual = self.estimated_bytes / self.estimated_rows
+                chunk_bytes = int(chunk_bytes * min(usual / max(file.text_bytes(groups, self.columns), 1), 1))
+            for table in file.chunks(max(chunk_bytes, 1), self.columns, groups):
                 if self.range_index:
                     name, start, step = self.range_index
                     table = table.append_column(

@@ -24,6 +24,7 @@ from hats_import.readers.text.values import Notation, null_where
 _TYPES = {"boolean": pa.bool_(), "bit": pa.bool_(), "unsignedByte": pa.uint8(), "short": pa.int16()}
 _TYPES |= {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
 _NOTATION = Notation(null_words=("nan", "?", "null"))
+_MOST_DEPTH = 100
 _STEP_BYTES = 64 << 10
 _PYTHON_BYTES_PER_CELL = 64
 
@@ -33,10 +34,14 @@ class VOTableSource(Source):
     stream: Stream
     names: tuple[str, ...]  # of every field, kept or not
     nulls: tuple[str | None, ...]  # the value that stands for null in each
+    claimed_rows: int | None
 
     @property
     def settings(self) -> object:
         return self.schema.names
+
+    def row_count(self, span: Span) -> int | None:
+        return self.claimed_rows
 
     def sample(self, nbytes: int) -> pa.Table | None:
         return super().sample(nbytes) if self.notation else None
@@ -73,6 +78,8 @@ class VOTableSource(Source):
         data = self.stream.read(limits.WHOLE_FILE_BYTES + 1)
         if re.search(rb"<[\w:]*STREAM[^>]*\shref\s*=", data):
             raise _external(self.location)
+        # astropy would take room for as many rows as a table claims.
+        data = re.sub(rb"""(<[\w:]*TABLE\s[^>]*?)\bnrows\s*=\s*["']\d*["']""", rb"\1", data)
         try:
             tables = votable.parse(io.BytesIO(data), verify="ignore").iter_tables()
             table = next((each for each in tables if len(each.array)), None)
@@ -89,7 +96,7 @@ def _cells(texts: Sequence[str | None], null: str | None) -> pa.Array:
 
 def _events(stream: Stream) -> Iterator[tuple[str, ElementTree.Element]]:
     parser: ElementTree.XMLPullParser = ElementTree.XMLPullParser(("start", "end"))
-    since_row, previous = 0, b""
+    since_row, depth, previous = 0, 0, b""
     with stream.open() as file:
         try:
             while data := file.read(_STEP_BYTES):
@@ -101,6 +108,9 @@ def _events(stream: Stream) -> Iterator[tuple[str, ElementTree.Element]]:
                 since_row, previous = since_row + len(data), data[-8:]
                 for event in parser.read_events():
                     since_row = 0 if event[1].tag.endswith("TR") else since_row  # type: ignore[union-attr,misc]
+                    depth += 1 if event[0] == "start" else -1
+                    if depth > _MOST_DEPTH:
+                        raise ElementTree.ParseError(f"its elements are nested over {_MOST_DEPTH} deep")
                     yield event  # type: ignore[misc]
                 if since_row > limits.ROW_BYTES:
                     raise DataError(
@@ -125,8 +135,10 @@ def inspect_votable(
 ) -> VOTableSource:
     """Read the fields of the first table that has rows."""
     stream = Stream.of(location, info)
-    elements, encoding = _header(stream)
+    elements, encoding, claimed = _header(stream)
     is_streamed = encoding == "TABLEDATA" and not any(_needs_astropy(element) for element in elements)
+    most = limits.ROW_BYTES if is_streamed else limits.BINARY_VOTABLE_ROW_BYTES
+    limits.check_row_size(sum(_fixed_bytes(element, is_streamed) for element in elements), location, most)
     if not is_streamed:
         size = stream.size(limits.WHOLE_FILE_BYTES)
         limits.check_whole_file(
@@ -145,28 +157,31 @@ def inspect_votable(
         estimated_bytes=rows * 8 * len(schema),
         notation=_NOTATION if is_streamed else None,
         stream=stream,
+        claimed_rows=int(claimed) if re.fullmatch(r"[1-9]\d{0,18}", claimed) else None,
         names=tuple(schema.names),
         nulls=tuple(None if (v := each.find("{*}VALUES")) is None else v.get("null") for each in elements),
     )
 
 
-def _header(stream: Stream) -> tuple[list[ElementTree.Element], str]:
+def _header(stream: Stream) -> tuple[list[ElementTree.Element], str, str]:
+    """A table's fields, the tag that holds its rows, and what it says of their number."""
     fields: list[ElementTree.Element] = []
+    claimed = ""
     for number, (event, element) in enumerate(_events(stream)):
         tag = local_name(element)
         if not number and tag != "VOTABLE":
             break
         if event == "start" and tag == "TABLE":
-            fields = []
+            fields, claimed = [], element.get("nrows", "")
         elif event == "end" and tag == "FIELD":
             fields.append(element)
         elif fields and tag == "STREAM" and element.get("href"):
             raise _external(stream.location)
         elif fields and tag in ("TABLEDATA", "STREAM"):
-            return fields, tag
+            return fields, tag, claimed
     if not fields:
         raise NotATableError(f"{stream.location} is no VOTable with a table in it. Leave it out.")
-    return fields, "TABLEDATA"
+    return fields, "TABLEDATA", ""
 
 
 def _needs_astropy(field: ElementTree.Element) -> bool:
@@ -175,10 +190,19 @@ def _needs_astropy(field: ElementTree.Element) -> bool:
     return "Complex" in kind or (size is not None and (kind == "bit" or (has_null and kind in _TYPES)))
 
 
+def _fixed_bytes(field: ElementTree.Element, is_streamed: bool) -> int:
+    """The room that a cell takes even when it is empty."""
+    kind, size = field.get("datatype", ""), field.get("arraysize", "1")
+    is_text = kind in ("char", "unicodeChar")
+    if is_streamed and (is_text or "*" in size):
+        return 0
+    return (1 if is_text else 8) * math.prod(map(int, re.findall(r"\d{1,18}", size[:200])))
+
+
 def _field(element: ElementTree.Element, number: int) -> pa.Field:
     kind, size = _TYPES.get(element.get("datatype", "")), element.get("arraysize", "1")
     if kind is not None and size != "1":
-        is_fixed = re.fullmatch(r"[1-9]\d{0,5}(x[1-9]\d{0,5})*", size)
-        kind = pa.list_(kind, min(math.prod(map(int, size.split("x"))), 2**31 - 1) if is_fixed else -1)
+        is_fixed = re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){0,15}", size)
+        kind = pa.list_(kind, math.prod(map(int, size.split("x"))) if is_fixed else -1)
     name = element.get("name") or element.get("ID") or f"col{number}"
     return described(name, pa.string() if kind is None else kind, votable_meaning(element))

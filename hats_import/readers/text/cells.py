@@ -15,11 +15,12 @@ import pyarrow.csv as arrow_csv
 from hats_core.arrays import Mask, contiguous, from_numpy, take
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.layout import SPACES, UNNAMED, Layout, TextOptions
-from hats_import.readers.text.quotes import STRIDE_BYTES, Quoting, is_among, quoting_of, with_strays_quoted
+from hats_import.readers.text.quotes import Quoting, quoting_of, with_strays_quoted
+from hats_import.readers.text.scanning import STRIDE_BYTES, is_among
 from hats_import.readers.text.shortcut import Shortcut
 from hats_import.readers.text.values import bytes_of, holds, null_where, strings
 
-_STRIDE_BYTES_PER_COLUMN = 8 << 10
+_STRIDE_BYTES_PER_COLUMN = 4 << 10
 _END = "\x00end"
 _NO_ROW = re.compile(r"""\s*"?#.*|[\s,;|+:="\x1a-]*""", re.DOTALL)
 
@@ -80,7 +81,7 @@ class Cutter:
     def _converted(self, codes: np.ndarray, shortcut: Shortcut) -> Sequence[Any] | None:
         """From lines that are each a row: the rows and stray lines, unless the shortcut is not safe."""
         types = shortcut.types(codes, self.layout.delimiter, self.options.quote)
-        if not types or not len(codes):
+        if not types:
             return None
         nbytes = max(STRIDE_BYTES, _STRIDE_BYTES_PER_COLUMN * len(self.layout.names))
         try:

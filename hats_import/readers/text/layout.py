@@ -20,9 +20,9 @@ SPACES = " "  # as a delimiter: any run of spaces and tabs
 UNNAMED = "Unnamed: "
 _DELIMITERS = (",", "\t", ";", "|", SPACES)
 _SAMPLE_ROWS = 60
-_NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
+_NUMBER = re.compile(r"[+\-−]?(\d++[.,]?\d*+|[.,]\d++)([eEdD][+-]?\d++)?")
 _ANGLE = re.compile(SEXAGESIMAL)
-_RULER = re.compile(r"[\s|+:,;]*[-=]{2,}[-=\s|+:,;]*")
+_RULER = re.compile(r"[\s|+:,;]*+[-=]{2}[-=\s|+:,;]*+")
 _ANGLE_UNIT = re.compile(r"""[(\["]?(deg(rees?)?|rad(ians?)?|hourangle|hours?|[hd]+:m+:s+)[)\]"]?""", re.I)
 _ANY_UNIT = re.compile(r"-+|\([^\W\d].*\)|\[[^\W\d].*\]")
 
@@ -104,7 +104,7 @@ def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[
     first = next(lines)
     if options.quote not in first:
         first = first.partition(options.comment)[0] if options.comment else first
-        return (first.split() if delimiter == SPACES else first.rstrip("\r\n").split(delimiter)), 1
+        return first.rstrip("\r\n").split(None if delimiter == SPACES else delimiter, limits.COLUMNS), 1
 
     def shortened() -> Iterator[str]:  # the csv module refuses long fields, and only their ends matter here
         for line in (first, *islice(lines, 200)):
@@ -114,7 +114,7 @@ def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[
 
     reader = csv.reader(shortened(), delimiter=delimiter, quotechar=options.quote, skipinitialspace=True)
     try:
-        return next(reader), reader.line_num
+        return next(reader)[: limits.COLUMNS + 1], reader.line_num
     except csv.Error:
         return [first], 1
 
@@ -132,13 +132,13 @@ def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout
     if not tried:
         return None
     _, _, delimiter, header, rows = max(tried, key=lambda each: each[:2])
+    limits.check_column_count(len((header or rows[0]).cells), where)
     if header is None:
         names = _given_names(rows, options, where)
         layout = Layout(delimiter, names, start, has_header=False)
     else:
         names = options.names or tuple(cell.strip() for cell in header.cells)
         layout = _past_units(lines, Layout(delimiter, names, header.end), options)
-    limits.check_column_count(len(names), where)
     return _fitted(lines, layout, header, options)
 
 
@@ -204,7 +204,6 @@ def _given_names(rows: list[Record], options: TextOptions, where: object) -> tup
         return tuple(map(str, range(width)))
     if not any(sum(map(is_number, row.cells)) * 2 >= len(row.cells) > 1 for row in rows):
         raise NotATableError(f"{where} holds no table of delimited text. Name its format with --reader.")
-    limits.check_column_count(width, where)
     raise DataError(
         f"{where} has no row of column names before line {rows[0].line + 1} that matches its rows. "
         "Add one, or give the names with --schema FILE or CsvReader(header=None, column_names=...)."

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-STRIDE_BYTES = 256 << 10  # a scan takes several passes, which are fast while the bytes stay in the cache
+from hats_import.readers.text.scanning import STRIDE_BYTES, is_among, places
 
 
 class Quoting(Enum):
@@ -16,24 +16,13 @@ class Quoting(Enum):
     IRREGULAR = auto()  # some quote neither opens a field, nor closes one, nor is doubled
 
 
-def is_among(codes: np.ndarray, characters: str) -> np.ndarray:
-    table = np.zeros(256, bool)
-    table[list(characters.encode())] = True
-    return table[codes]
-
-
 def quoting_of(codes: np.ndarray, delimiter: str, quote: str, newline: bytes) -> Quoting:
     """How some whole lines, given as bytes, are quoted."""
-    starts = range(0, len(codes), STRIDE_BYTES)
-    strides = [codes[start : start + STRIDE_BYTES] for start in starts]
-    if not any((stride == ord(quote)).any() for stride in strides):
+    if not any(
+        (codes[at : at + STRIDE_BYTES] == ord(quote)).any() for at in range(0, len(codes), STRIDE_BYTES)
+    ):
         return Quoting.PLAIN
-    marks = np.concatenate(
-        [
-            start + np.flatnonzero((stride == ord(quote)) | (stride == ord(newline)))
-            for start, stride in zip(starts, strides, strict=True)
-        ]
-    )
+    marks = places(codes, lambda stride: (stride == ord(quote)) | (stride == ord(newline)))
     numbers = np.flatnonzero(codes[marks] == ord(quote))
     opening, closing, edges = numbers[::2], numbers[1::2], f"{delimiter}{quote}\r\n"
     before, after = codes[marks[opening] - 1], codes[marks[closing] + 1]  # place -1 is the last line's end

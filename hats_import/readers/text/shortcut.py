@@ -1,6 +1,6 @@
 """Let Arrow convert floats as it cuts the cells, in the blocks where that provably loses nothing.
 
-It saves a third of the time. Any block in doubt is cut into text, and its spellings are checked one by one.
+Any block in doubt is cut into text, and its spellings are checked one by one.
 """
 
 from __future__ import annotations
@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from hats_import.readers.text.quotes import STRIDE_BYTES, is_among
+from hats_core.arrays import Mask
+from hats_import.readers.text.scanning import is_among, is_digit, places
 from hats_import.readers.text.values import Notation, numbers_of
 
 _MOST_FAILURES = 3
@@ -42,7 +43,7 @@ class Shortcut:
 
     def types(self, codes: np.ndarray, delimiter: str, quote: str) -> dict[str, pa.DataType]:
         """The columns to convert in the lines with these bytes."""
-        if self._failures >= _MOST_FAILURES:
+        if self._failures >= _MOST_FAILURES or not len(codes):
             return {}
         if not self._inferred.isdisjoint(self._types) and _has_padded_field(codes, delimiter, quote):
             self._bar(self._inferred)
@@ -72,34 +73,30 @@ class Shortcut:
         self._types = {name: kind for name, kind in self._types.items() if name not in names}
 
 
-def _is_digit(codes: np.ndarray) -> np.ndarray:
-    return codes - np.uint8(ord("0")) < 10
-
-
 def _has_padded_field(codes: np.ndarray, delimiter: str, quote: str) -> bool:
     """Whether any field of these lines may begin, after a sign, with a zero and another digit."""
     edges = f"{delimiter}{quote} \t\r\n"
     high = [code for code in edges.encode() if code >= ord(".")]
-    found = [np.zeros(int(codes[:2].tobytes().isdigit() and codes[0] == ord("0")), np.int64)]
-    for start in range(0, len(codes), STRIDE_BYTES):
-        stride = codes[start : start + STRIDE_BYTES + 2]
-        suspect = stride[:-2] < ord(".")
+
+    def is_suspect(before: np.ndarray, first: np.ndarray, second: np.ndarray) -> Mask:
+        suspect = before < ord(".")
         for code in high:
-            suspect |= stride[:-2] == code
-        suspect &= stride[1:-1] == ord("0")
-        suspect &= stride[2:] >= ord("0")
-        if suspect.any():
-            found.append(start + 1 + np.flatnonzero(suspect))
-    zeros = np.concatenate(found)
-    zeros = zeros[_is_digit(codes[zeros + 1])]
+            suspect |= before == code
+        suspect &= first == ord("0")
+        suspect &= second >= ord("0")
+        return suspect
+
+    zeros = 1 + places(codes, is_suspect, 3)
+    zeros = np.append(0, zeros) if codes[0] == ord("0") else zeros
+    zeros = zeros[is_digit(codes[zeros + 1])]
     before = zeros - 1 - is_among(codes[zeros - 1], "+-")  # place -1 is the last line's end
     return bool(is_among(codes[before], edges).any())
 
 
 def _has_tiny_number(codes: np.ndarray) -> bool:
     """Whether these lines have an exponent at which a number may have been rounded to 0."""
-    signs = 1 + np.flatnonzero((codes[1:] == ord("-")) & (codes[:-1] | 32 == ord("e")))
+    signs = 1 + places(codes, lambda letter, sign: (sign == ord("-")) & (letter | 32 == ord("e")), 2)
     first, second, third = (codes.take(signs + place, mode="clip") for place in (1, 2, 3))
     exponents = (first - ord("0")).astype(int) * 10 + (second - ord("0"))
-    is_tiny = _is_digit(third) | (exponents >= _LEAST_UNDERFLOW)
-    return bool((_is_digit(first) & _is_digit(second) & is_tiny).any())
+    is_tiny = is_digit(third) | (exponents >= _LEAST_UNDERFLOW)
+    return bool((is_digit(first) & is_digit(second) & is_tiny).any())
