@@ -30,7 +30,7 @@ def _answers(setting: Setting, python: Path, library: str, folders: list[Path]) 
         "repeats": setting.repeats,
         "queries": [name for name in CASES if name != "start" and setting.wants(name)],
     }
-    answers = json.loads(measured(python, SCRIPTS / "queries.py", json.dumps(job)).output)
+    answers = json.loads(measured(python, SCRIPTS / "queries.py", json.dumps(job)).output.splitlines()[-1])
     start = f"import {library}; {library}.open_catalog"
     return answers | {"start": [median([measured(python, "-c", start) for _ in range(3)]).seconds, "", 0]}
 

@@ -36,4 +36,4 @@ results = {}
 for query in job["queries"]:
     _, *runs = (answer(query) for _ in range(job["repeats"] + 1))  # the first warms the process
     results[query] = sorted(runs)[len(runs) // 2]
-print(json.dumps(results))
+print(f"\n{json.dumps(results)}")

@@ -109,6 +109,7 @@ def test_the_same_rows_twice_are_refused_unless_forced(tmp_path):
 
 def test_rows_are_cast_without_loss_or_refused_before_anything_changes(tmp_path):
     path, new = imported(survey(300), tmp_path / "sky"), survey(40, 1, first_id=1000)
+    new = new.set_column(4, "kind", [["007", "null"] * 20])
     before = snapshot(path)
     wrong = {
         "id": new.set_column(0, "id", pa.array([0.5] * 40)),
