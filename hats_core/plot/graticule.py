@@ -49,8 +49,8 @@ def _draw_whole_sky(ax: Axes, view: WholeSky) -> None:
     for dec in range(-60, 90, 30):
         x, y = view.project(view.ra + 179.999 * along[[-1, 0]], np.full(2, dec))
         _line(ax, x, y)
-        place = {"ha": "right", "va": ("top", "center", "bottom")[1 + int(np.sign(dec))]}
-        ax.annotate(_degrees(dec, 1), (x[0], y[0]), (-4, 0), textcoords="offset points", fontsize=9, **place)
+        label = ax.annotate(_degrees(dec, 1), (x[0], y[0]), (-4, 0), textcoords="offset points", fontsize=9)
+        label.set(ha="right", va=("top", "center", "bottom")[1 + int(np.sign(dec))])
     outline = view.half_width * np.cos(np.pi * along), view.half_height * np.sin(np.pi * along)
     ax.plot(*outline, color=ax.spines["left"].get_edgecolor(), linewidth=0.9, zorder=4)
     ax.set(xticks=[], yticks=[], frame_on=False)

@@ -79,9 +79,9 @@ class Stream:
             self.skip(file, start)
             yield file
 
-    def open_in_blocks(self, start: int) -> AbstractContextManager[Any]:
-        """The same for a caller that reads large blocks, and may want nothing after them."""
-        return self.open(start, 0 if self.is_seekable else _STEP_BYTES)
+    def open_in_blocks(self, start: int, nbytes: int) -> AbstractContextManager[Any]:
+        """The same for a caller that reads about `nbytes` at a time, and may want nothing after them."""
+        return self.open(start, 0 if self.is_seekable else min(max(nbytes, PEEK_BYTES), _STEP_BYTES))
 
     def skip(self, file: Any, nbytes: int) -> None:
         if self.is_seekable:
@@ -96,7 +96,7 @@ class Stream:
             end = min(start + nbytes, self.info.size)
             return self.location.read_bytes(start, end) if start < end else b""
         steps = []
-        with self.open(start, min(max(nbytes, PEEK_BYTES), _STEP_BYTES)) as file:
+        with self.open_in_blocks(start, nbytes) as file:
             while nbytes and (data := file.read(min(nbytes, _STEP_BYTES))):
                 steps.append(data)
                 nbytes -= len(data)

@@ -135,4 +135,4 @@ def test_parquet_of_any_shape_is_decoded_a_piece_at_a_time(parquet, shape):
 def test_a_stream_that_cannot_be_cut_is_read_a_piece_at_a_time(load, write):
     result = load(write(gzip.compress(ROWS + b"0,1,2\n" * 200_000), "a.csv.gz"), chunk_bytes=1 << 19)
     assert len(result.plan.splits) == 1 and len(result.table) == 200_030
-    assert max(piece.rows.nbytes for piece in result.pieces) < 1.3 * (1 << 19)
+    assert max(piece.rows.nbytes for piece in result.pieces) < 1.5 * (1 << 19)

@@ -216,7 +216,8 @@ class CsvReader(BuiltInReader):
             options["sep"] = r"\s+"
         if _PANDAS_PARSES & set(options):
             options |= {"dtype": self.type_map or options.get("dtype"), "dtype_backend": "numpy_nullable"}
-            if options.get("engine", "c") == "c" and not options.get("skipfooter"):
+            rounds = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)  # unless it is told not to
+            if rounds and options.get("engine", "c") == "c" and not options.get("skipfooter"):
                 options.setdefault("float_precision", "round_trip")
         else:
             nulls = options.get("na_values")

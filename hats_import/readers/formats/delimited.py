@@ -72,7 +72,7 @@ class TextSource(Source):
     ) -> Iterator[pa.Table]:
         newline, pending, at = self.cutter.newline, b"", start
         buffer = bytearray()  # one for all blocks, since fresh memory is slow to touch
-        with self.stream.open_in_blocks(start) as file:
+        with self.stream.open_in_blocks(start, nbytes) as file:
             while True:
                 step = max(nbytes // _FIRST_BLOCK_SHARE if shortcut and at == start else nbytes, len(pending))
                 step = step if end is None else min(step, end - at)

@@ -66,7 +66,7 @@ class FitsSource(Source):
         )
         with (
             _damage_explained(self.location, self.options),
-            self.stream.open_in_blocks(self.data_start + first * self.row_bytes) as file,
+            self.stream.open_in_blocks(self.data_start + first * self.row_bytes, chunk_bytes) as file,
         ):
             for start in range(first, end, step):
                 items = self._items(file, min(step, end - start))

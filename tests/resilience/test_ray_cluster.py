@@ -1,0 +1,217 @@
+"""A real cluster: a head with no cores, and two worker nodes with one each. The last test kills nodes."""
+
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import hats_core
+from hats_core.errors import ArgumentError, HatsError, HatsWarning, StorageError
+from hats_core.execution import Resources, gather, open_executor
+from hats_import import ImportArguments, pipeline, pipeline_with_client
+from hats_import.cli import main
+from tests.support.catalogs import all_rows, at, in_sky_order, leaves, small_chunks, snapshot
+from tests.support.surveys import saved, survey
+
+pytestmark = pytest.mark.ray
+
+NODE = {"num_cpus": 1, "object_store_memory": 80 << 20, "include_log_monitor": False}
+TABLE = survey(1500)
+USERS_MODULE = """
+import pyarrow.parquet as pq
+
+OFFSET = 10_000
+
+class Renumbering:
+    def read(self, file, read_columns=None):
+        table = pq.read_table(file)
+        yield table.set_column(0, "id", [table["id"].to_numpy() + OFFSET])
+
+def restored(frame):
+    return frame.assign(id=frame["id"] - OFFSET)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import ray
+    from ray.cluster_utils import Cluster
+
+    soon = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
+    head = {**NODE, "num_cpus": 0, "include_dashboard": False, "no_monitor": True, "_system_config": soon}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    try:
+        for _ in range(2):
+            cluster.add_node(**NODE)
+        ray.init(address=cluster.address)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.fixture
+def executor(cluster):
+    with open_executor() as executor:
+        executor.chunk_bytes = 20_000
+        yield executor
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    return saved(TABLE, tmp_path_factory.mktemp("raw"), 6)
+
+
+def build(raw, path, executor):
+    pipeline_with_client(ImportArguments(input_path=raw, **at(path), pixel_threshold=300), executor)
+    return leaves(path)
+
+
+def node_id():
+    import ray
+
+    return ray.get_runtime_context().get_node_id()
+
+
+@dataclass
+class Watched:
+    """Runs a task and notes where. The first of a stage among `victims` then stops, before it can answer."""
+
+    function: object
+    notes: Path
+    victims: dict
+
+    def __call__(self, task):
+        stage = task.record.parent.name if hasattr(task, "record") else "other"
+        result = self.function(task)
+        (self.notes / f"ran {stage} {node_id()}").touch()
+        if stage in self.victims:
+            try:
+                (self.notes / f"victim {stage}").symlink_to(node_id())
+            except FileExistsError:
+                return result
+            task.record.remove()
+            os.kill(os.getpid(), signal.SIGKILL) if self.victims[stage] == "worker" else time.sleep(120)
+        return result
+
+
+def watch(executor, notes, **victims):
+    plain = executor.map
+    executor.map = lambda function, tasks, **more: plain(Watched(function, notes, victims), tasks, **more)
+    return executor
+
+
+def test_tasks_spread_and_killed_workers_change_nothing(executor, raw, tmp_path):
+    built = build(raw, tmp_path / "sky", watch(executor, tmp_path, map="worker", reduce="worker"))
+    assert built == build(raw, tmp_path / "threads", small_chunks())
+    assert len(list(tmp_path.glob("victim *"))) == 2
+    assert len({note.name.split()[2] for note in tmp_path.glob("ran *")}) == executor.workers == 2
+
+
+def test_a_data_error_comes_back_once_in_our_words(cluster, tmp_path, capfd):
+    import ray
+
+    raw = saved(TABLE.set_column(2, "dec", [[*TABLE["dec"].to_pylist()[1:], 99.0]]), tmp_path / "raw")
+    line = f"import {raw} -o {tmp_path}/sky -q".split()
+    assert main(line) == 1
+    said = capfd.readouterr().err
+    assert said.startswith("Error: ") and said.count("\n") == 1 and "part002.parquet" in said and "99" in said
+    assert ray.is_initialized()  # the caller's connection stays
+
+
+def test_a_task_that_raises_runs_once_and_its_warnings_arrive(executor, tmp_path):
+    def task(error):
+        (tmp_path / os.urandom(8).hex()).touch()
+        warnings.warn("Mind the gap", HatsWarning, stacklevel=1)
+        raise error
+
+    with pytest.warns(HatsWarning, match="gap"), pytest.raises(HatsError, match="^Ours$"):
+        gather(executor, task, [HatsError("Ours")])
+    with pytest.raises(ZeroDivisionError):
+        gather(executor, task, [ZeroDivisionError()])
+    assert len(list(tmp_path.iterdir())) == 2
+    with pytest.raises(HatsError, match="cannot be sent.*lock"):
+        gather(executor, task, [threading.Lock()])
+
+
+def test_a_package_that_the_nodes_lack_is_named(executor, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/only_here.py").write_text("def double(x): return 2 * x")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    with pytest.raises(HatsError, match="only_here.*every node"):
+        gather(executor, importlib.import_module("only_here").double, [1])
+
+
+def test_a_users_own_module_reaches_workers_that_lack_its_file(cluster, raw, tmp_path, monkeypatch):
+    (tmp_path / "my_survey.py").write_text(USERS_MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    mine = importlib.import_module("my_survey")
+    (tmp_path / "my_survey.py").unlink()
+    pipeline(ImportArguments(input_path=raw, file_reader=mine.Renumbering(), **at(tmp_path / "sky")))
+    assert min(all_rows(tmp_path / "sky")["id"].to_pylist()) == 10_000
+    found = hats_core.open_catalog(tmp_path / "sky").map_partitions(mine.restored).to_arrow()
+    assert found["id"] == in_sky_order(TABLE)["id"]
+
+
+def test_scratch_that_the_nodes_cannot_see_is_found_before_any_work(cluster, raw, tmp_path):
+    with pytest.raises(StorageError, match="cannot see memory://scratch"):
+        pipeline(ImportArguments(input_path=raw, tmp_dir="memory://scratch", **at(tmp_path / "sky")))
+    assert not list(tmp_path.rglob("*.arrow"))
+
+
+def test_another_cluster_than_the_callers_is_refused(cluster):
+    with open_executor(Resources(ray_address=cluster.address.replace("127.0.0.1", "localhost"))) as executor:
+        assert executor.workers == 2
+    with (
+        pytest.raises(ArgumentError, match="is connected"),
+        open_executor(Resources(ray_address="127.0.0.1:1")),
+    ):
+        pass
+
+
+def test_inputs_scratch_and_output_on_s3(cluster, s3, tmp_path):
+    table, bucket = survey(200, spots=((40, 20, 3),), halo=0), s3.new_bucket()
+    saved(table, tmp_path / "in/raw")
+    s3.set_contents(bucket, snapshot(tmp_path / "in"))
+    places = {"input_path": f"{bucket}/raw", "tmp_dir": f"{bucket}/tmp", "output_path": bucket}
+    pipeline(ImportArguments(**at(tmp_path / "sky") | places, storage_options=s3.options))
+    found = hats_core.open_catalog(f"{bucket}/sky", storage_options=s3.options).to_arrow()
+    assert found["id"] == in_sky_order(table)["id"]
+    assert {name.partition("/")[0] for name in s3.contents(bucket)} == {"raw", "sky"}
+
+
+def test_the_batch_job_example(cluster, raw, tmp_path):
+    script = Path(__file__).parents[2] / "examples/ray_batch_job.py"
+    ended = subprocess.run(
+        [sys.executable, script, raw, tmp_path / "sky"],
+        env={**os.environ, "RAY_ADDRESS": cluster.address},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert ended.returncode == 0 and "Wrote 1,500 rows" in ended.stdout, ended.stderr
+
+
+def test_killed_nodes_change_nothing(cluster, executor, raw, tmp_path):
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(
+            build, raw, tmp_path / "sky", watch(executor, tmp_path, map="node", reduce="node")
+        )
+        for stage in ("map", "reduce"):
+            while not (note := tmp_path / f"victim {stage}").is_symlink():
+                assert not building.done(), building.result()
+                time.sleep(0.05)
+            (victim,) = (node for node in cluster.worker_nodes if node.node_id == note.readlink().name)
+            cluster.remove_node(victim, allow_graceful=False)
+            if stage == "map":
+                cluster.add_node(**NODE)
+        assert building.result() == build(raw, tmp_path / "threads", small_chunks())
