@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -79,14 +79,14 @@ class ParquetSource:
             nbytes = sum(self.group_bytes(group, columns) for group in groups)
             if nbytes > machine_memory():
                 raise LimitError(
-                    f"{self.location} would take {format_size(nbytes)} of memory, more than this machine has. "
+                    f"{self.location} would take {format_size(nbytes)} of memory, more than there is. "
                     "Read fewer columns, or a region of it."
                 )
 
     def _open(self, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(self._source, page_checksum_verification=True, **options)
 
-    def __enter__(self) -> ParquetSource:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

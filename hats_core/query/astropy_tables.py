@@ -19,7 +19,9 @@ _AXIS_NAMES = {"equatorial": ("ra", "dec"), "galactic": ("l", "b"), "ecliptic": 
 
 def from_astropy_table(table: Any, frame: str) -> tuple[pa.Table, list[tuple[str, str]]]:
     """Also the pairs of columns, in degrees in this frame, that each `SkyCoord` column became."""
-    fields, arrays, pairs = [], [], []
+    fields: list[pa.Field] = []
+    arrays: list[pa.Array] = []
+    pairs: list[tuple[str, str]] = []
     for name, column in table.columns.items():
         if is_sky_coord(column):
             axes = _AXIS_NAMES[frame]

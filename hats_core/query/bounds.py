@@ -1,4 +1,4 @@
-"""What a filter demands of one column, as a cheap test that rules out row groups and rows but never too many."""
+"""What a filter demands of one column, as a cheap test that rules out row groups and rows, safely."""
 
 from __future__ import annotations
 

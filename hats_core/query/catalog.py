@@ -38,7 +38,7 @@ class Catalog(Results):
         )
 
     def __getitem__(self, columns: Sequence[str]) -> Catalog:
-        """Only these columns and ``nest.field`` names. Searches and matches work without the positions too."""
+        """Only these columns and ``nest.field`` names. Searches and matches work without positions too."""
         if isinstance(columns, str | Catalog) or not hasattr(columns, "__iter__"):
             raise ArgumentError(
                 "Select columns with a list, as in catalog[['mag']], and rows with query('mag < 19')."
@@ -80,7 +80,7 @@ class Catalog(Results):
         return self.search(searches.ConeSearch(ra, dec, radius_arcsec, fine))
 
     def box_search(self, ra: Any, dec: Any, fine: bool = True) -> Catalog:
-        """The rows from ``ra[0]`` eastward to ``ra[1]``, and from ``dec[0]`` to ``dec[1]``, edges included."""
+        """The rows from ``ra[0]`` eastward to ``ra[1]``, and ``dec[0]`` to ``dec[1]``, edges included."""
         return self.search(searches.BoxSearch(ra, dec, fine))
 
     def polygon_search(self, vertices: Any, fine: bool = True) -> Catalog:
@@ -95,7 +95,7 @@ class Catalog(Results):
         return self.search(searches.MOCSearch(moc, fine))
 
     def pixel_search(self, pixels: Any, fine: bool = False) -> Catalog:
-        """The partitions that touch ``(order, pixel)`` cells or, with ``fine=True``, the rows in those cells."""
+        """The partitions that touch ``(order, pixel)`` cells or, with ``fine=True``, the rows in them."""
         return self.search(searches.PixelSearch(pixels, fine))
 
     def order_search(self, min_order: int = 0, max_order: int | None = None) -> Catalog:
@@ -242,7 +242,7 @@ class Catalog(Results):
         *,
         radius_arcsec: Any = None,
     ) -> Catalog:
-        """Pair each row with every row of another catalog that has the same key. Columns are as in `crossmatch`.
+        """Pair each row with every row of `other` that has the same key. Columns are as in `crossmatch`.
 
         Parameters
         ----------
@@ -281,7 +281,8 @@ class Catalog(Results):
 def _side(catalog: Catalog) -> Side:
     if not isinstance(catalog, Catalog):
         raise ArgumentError(
-            f"Expected a Catalog, not {type(catalog).__name__}. Make one with open_catalog, from_dataframe or from_astropy."
+            f"Expected a Catalog, not {type(catalog).__name__}. "
+            "Make one with open_catalog, from_dataframe or from_astropy."
         )
     return Side(catalog._plan, catalog._origin, catalog._about)
 

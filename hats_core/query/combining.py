@@ -118,7 +118,7 @@ def match_plan(
 ) -> Plan:
     _check_how(how, ("inner", "left") if naming.nest else ("inner", "left", "outer"))
     _check_positions(left, right, "A cross-match")
-    if one_to_one and limits.count != 1:
+    if one_to_one and limits.neighbours != 1:
         raise ArgumentError("one_to_one pairs each row with one other. Leave out n_neighbors.")
     if require_margin:
         _require_margin(right, limits.arcsec)
@@ -149,8 +149,8 @@ def _check_positions(left: Side, right: Side, action: str) -> None:
     _check_frames(left, right)
     a, b = left.properties, right.properties
     if a.epoch and b.epoch and _year(a.epoch) != _year(b.epoch):
-        message = f"{a.name} has positions for {a.epoch} and {b.name} for {b.epoch}, so stars that move may be missed."
-        warnings.warn(message, HatsWarning, stacklevel=4)
+        epochs = f"{a.name} has positions for {a.epoch} and {b.name} for {b.epoch}"
+        warnings.warn(f"{epochs}, so stars that move may be missed.", HatsWarning, stacklevel=4)
 
 
 def _year(epoch: str) -> float | str:
@@ -165,8 +165,8 @@ def _require_margin(right: Side, arcsec: float) -> None:
     if not margin or margin.arcsec < arcsec:
         has = f"a margin of only {margin.arcsec:g} arcsec" if margin else "no margin"
         raise ArgumentError(
-            f"{right.properties.name} has {has}, and require_right_margin asks for {arcsec:g} arcsec. Build one "
-            "with `hats margin`, or leave that argument out: the match is complete without a margin too."
+            f"{right.properties.name} has {has}, and require_right_margin asks for {arcsec:g} arcsec. "
+            "Build one with `hats margin`, or leave that argument out: the match is complete without it."
         )
 
 

@@ -41,7 +41,7 @@ _FLIPPED: dict[type, type] = {
 
 
 class _Condition(NamedTuple):
-    """What is known of a condition without pandas. Only a comparison of a column with constants has either."""
+    """What is known of a condition without pandas. Only a column compared with constants has either."""
 
     outer: Bounds | None = None  #: no row outside these meets it
     inner: Bounds | None = None  #: every row within these does
@@ -80,7 +80,7 @@ class Expression:
         """Evaluate on no rows, and on a made-up one, since pandas checks types only against values."""
         import pandas as pd
 
-        # nested-pandas always passes this keyword to pandas. Tasks are threads, so no block can scope a filter.
+        # nested-pandas always passes this keyword. Tasks are threads, so no block can scope a filter.
         warnings.filterwarnings("ignore", "The inplace keyword in NestedFrame.eval", DeprecationWarning)
         schema = pa.schema(schema.field(name) for name in self.columns)
         try:

@@ -70,7 +70,7 @@ class FullJoin(Join):
             if (total := total + len(found)) * _BYTES_PER_KEY > run.result_bytes:
                 raise LimitError(
                     f"The left side of the join has more than {total:,} keys, too many to look for all over "
-                    "the sky. Give radius_arcsec, the farthest that partners lie apart, or raise memory_limit."
+                    "the sky. Give radius_arcsec, the most that partners lie apart, or raise memory_limit."
                 )
         return ready._changed(reach=ready._reach(keys, run)) if total else ready
 

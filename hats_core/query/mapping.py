@@ -81,7 +81,7 @@ class Mapped(Step):
                 schema = _as_table(call(frame, plan.tiles[0] if is_known else Pixel(0, 0))).schema
             except Exception as error:
                 raise ArgumentError(
-                    f"The function was tried on an empty partition, to learn its columns, and raised {error!r}. "
+                    f"The function, tried on an empty partition to learn its columns, raised {error!r}. "
                     "Let it accept one, or describe its result with meta=."
                 ) from error
         else:
@@ -115,19 +115,19 @@ class Mapped(Step):
         if given := _whole_tile(self.child, tile, request, workspace):
             frame = to_frame(given.table.select(list(request.columns)), given.keys)
             table = self._conformed(_as_table(self.call(frame, tile)), tile)
-        keys = np.full(len(table), tile.start)
+        keys: Ints = np.full(len(table), tile.start)
         if KEY_COLUMN in table.column_names:
             keys = to_numpy(table[KEY_COLUMN].fill_null(tile.start))
         points = None
         if self.shape.position_columns:
             points = Points(*LeafReader(self.columns, self.shape.position_columns, None).positions(table))
             keys = _keys_for(points, keys)
-        if self.shape.placed and (keys := keys_in_tile(keys, tile, points)) is None:
+        if (placed := keys_in_tile(keys, tile, points) if self.shape.placed else keys) is None:
             raise ArgumentError(
                 f"The function moved rows out of their partition, {tile}, where no search would find them. "
                 "Put new positions in new columns, and import the result to tile it by those."
             )
-        return Rows(table.select(self.shape.schema.names), keys, points).sorted()
+        return Rows(table.select(self.shape.schema.names), placed, points).sorted()
 
     def _conformed(self, table: pa.Table, tile: Pixel) -> pa.Table:
         if not len(table):

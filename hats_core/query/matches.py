@@ -30,7 +30,7 @@ def rows_near(plan: Plan, search: Search, arcsec: float) -> Iterator[Rows]:
 
 
 def _with_rivals(plan: Plan, search: Search, arcsec: float) -> tuple[Points, Ints]:
-    """The positions of some of a plan's rows and of the others near them, in sky order, and where the first are."""
+    """The positions of some rows and of the others near them, in sky order, and where the first are."""
     own = search.rows.only((), positions=True)
     others = [
         near.select(own.keys[np.minimum(np.searchsorted(own.keys, near.keys), len(own) - 1)] != near.keys)
@@ -76,7 +76,7 @@ class Match(Pairing):
             pairs = find_pairs(search.rows.positions, near.positions, limits)
             near = near if self.one_to_one else replace(near, points=None)
             more = Partners(pairs.left, near.select(pairs.right), pairs.arcsec)
-            found = found.plus(more, limits.count) if found else more
+            found = found.plus(more, limits.neighbours) if found else more
             if len(found.left) > limits.most_pairs:
                 raise TooManyPairs
         if found and self.one_to_one:
@@ -86,7 +86,9 @@ class Match(Pairing):
         return found
 
     def count(self, ranges: Ints, *, surely: bool) -> int:
-        return super().count(ranges, surely=surely) * (1 if surely or self.nest else self.limits.count or 1)
+        return super().count(ranges, surely=surely) * (
+            1 if surely or self.nest else self.limits.neighbours or 1
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +143,8 @@ class OuterMatch(Match):
         if not near:
             return chosen
         lefts = concatenate(near).positions
-        back = find_pairs(search.rows.positions, lefts, self.limits._replace(count=1))
-        if self.limits.count is None:
+        back = find_pairs(search.rows.positions, lefts, self.limits._replace(neighbours=1))
+        if self.limits.neighbours is None:
             chosen[back.left] = True
             return chosen
         rights, own = _with_rivals(self.right, search, 2 * self.limits.arcsec)

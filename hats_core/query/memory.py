@@ -84,7 +84,7 @@ def from_dataframe(dataframe: pd.DataFrame | pa.Table, **options: Unpack[MemoryO
 
 
 def from_astropy(table: Any, **options: Unpack[MemoryOptions]) -> Catalog:
-    """Make a catalog of an astropy table, keeping units and descriptions. See `from_dataframe` for the options.
+    """Make a catalog of an astropy table, keeping units and descriptions. Options: as `from_dataframe`.
 
     Masked values become nulls. A `SkyCoord` column becomes the columns ``ra`` and ``dec``, in ICRS.
     """
@@ -112,7 +112,8 @@ def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptio
     points = Points(*LeafReader(table.schema, (ra, dec), None).positions(table))
     if len(bad := np.flatnonzero(~points.valid)):
         raise DataError(
-            f"{len(bad):,} rows have no valid position; the first is row {bad[0]}, with {ra}={points.ra[bad[0]]} "
+            f"{len(bad):,} rows have no valid position; the first is row {bad[0]}, "
+            f"with {ra}={points.ra[bad[0]]} "
             f"and {dec}={points.dec[bad[0]]}. Drop or correct them."
         )
     kind = getattr(kind := options.get("catalog_type", "object"), "value", kind)

@@ -12,7 +12,7 @@ def nested_type(schema: pa.Schema) -> pa.DataType:
 
 
 def pack(table: pa.Table, counts: Ints, kind: pa.DataType) -> pa.Array:
-    """A nested column whose rows take `counts` successive rows of the table each. With none, a row is null."""
+    """A nested column whose rows take `counts` successive rows of `table` each. With none, a row is null."""
     offsets = from_numpy(np.append(0, np.cumsum(counts)).astype(np.int32))
     mask = from_numpy(counts == 0)
     lists = [pa.ListArray.from_arrays(offsets, contiguous(table[f.name]), f.type, mask=mask) for f in kind]

@@ -86,7 +86,7 @@ def _chosen_columns(table: StoredTable, columns: Any) -> list[str] | None:
         return None
     if columns is None and not defaults:
         return None
-    names = [...] if columns is None else list(columns)
+    names: list[Any] = [...] if columns is None else list(columns)
     if any(name is ... for name in names):
         where = f"{table.location}, yet hats_cols_default names it (give columns= to open it all the same)"
         require_columns(defaults, column_paths(table.schema), where)

@@ -63,7 +63,7 @@ class Origin:
         if KEY_COLUMN not in margin.table.schema.names:
             return plan
         if not _same_tiling(self.source, margin):
-            message = f"The margin {margin.table.location} was made for other tiles, so it is not used. Build it again."
+            message = f"The margin {margin.table.location} is for other tiles, so is not used. Rebuild it."
             warnings.warn(message, HatsWarning, stacklevel=4)
             return plan
         return plan.on(replace(self.source, margin=margin))

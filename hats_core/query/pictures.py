@@ -70,7 +70,7 @@ def _counted(order: int, task: Task) -> SkyMap:
 
 
 def points(plan: Plan, names: tuple[str | None, ...], options: RunOptions) -> list[Floats]:
-    """The values of these columns as floats. None, as the first or the second, stands for the rows' own position."""
+    """These columns as floats. None, as the first or the second, stands for the rows' own position."""
     columns = tuple(dict.fromkeys(name for name in names if name))
     require_columns(columns, plan.shape.schema.names, "the catalog")
     for field in map(plan.shape.schema.field, columns):

@@ -123,12 +123,12 @@ class Results:
     def estimate_size(self) -> Estimate:
         """About the most `rows` and `nbytes` of memory that the result takes, from metadata alone.
 
-        It takes no account of what `query` drops, and gives each row of a join `n_neighbors` partners, or one.
+        It ignores what `query` drops, and gives each row of a join `n_neighbors` partners, or one.
         """
         return running.estimate(self._plan)
 
     def read_partition(self, pixel: Any, columns: Sequence[str] | None = None) -> pa.Table:
-        """The rows of one of `pixels`, or of an ``(order, pixel)`` pair; only these columns, if any are given.
+        """The rows of one of `pixels`, or of an ``(order, pixel)`` pair; only these columns, if given.
 
         Until a step is added they are exactly as stored, and `columns` may name any stored column.
         """

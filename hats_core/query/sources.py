@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -104,7 +104,8 @@ class Scan(Plan):
             for part in ((0, tile.start), (tile.start, tile.end), (tile.end, KEY_END))
         )
         is_needed = tile in self.margin.tiles and len(before.ranges) + len(after.ranges)
-        with self.margin._opened(tile) if is_needed else nullcontext([]) as sources:
+        with ExitStack() as stack:
+            sources = stack.enter_context(self.margin._opened(tile)) if is_needed else []
             yield from filter(len, self.margin._tile_reader(tile, before).read(sources, workspace))
             yield from self._tile_rows(tile, within, workspace)
             yield from filter(len, self.margin._tile_reader(tile, after).read(sources, workspace))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,8 +75,10 @@ class TileReader:
             for bounds in self.request.bounds:
                 wanted &= np.array([bounds.may_overlap(s) for s in source.statistics(bounds.column)], bool)
             found += [
-                Group(source, number, *spans[number].tolist(), source.group_bytes(number, self._columns))
-                for number in np.flatnonzero(wanted).tolist()
+                Group(source, number, start, end, source.group_bytes(number, self._columns))
+                for number, (start, end) in zip(
+                    np.flatnonzero(wanted).tolist(), spans[wanted].tolist(), strict=True
+                )
             ]
         return found
 
@@ -107,7 +108,7 @@ class TileReader:
                 yield from self._in_pieces(groups, nbytes, workspace)
 
     def _proves_useless(self, group: Group, workspace: Workspace) -> bool:
-        """Whether the bounded columns alone show that no row is wanted. A search for rare rows reads little else."""
+        """Whether the bounded columns alone show that no row is wanted, which spares reading the rest."""
         bounds = self.request.bounds
         columns = list(dict.fromkeys(each.column for each in bounds))
         return (

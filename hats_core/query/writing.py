@@ -135,7 +135,7 @@ class _Writer:
             yield writer
 
     def write_margin(self, folder: Location, task: tuple[Pixel, list[Pixel]]) -> int:
-        """The margin of one tile, from the edges of the tiles near it. Those are in sky order, so it is too."""
+        """The margin of one tile, from the edges of the tiles near it. It keeps their sky order."""
         tables = self._margin_rows(*task)
         if (first := next(tables, None)) is None:
             return 0
@@ -157,7 +157,7 @@ class _Writer:
 
 
 def write(plan: Plan, output: Output, options: RunOptions) -> None:
-    """Nothing that is at the output changes until all is written, so the output may be the query's own source."""
+    """Nothing at the output changes until all is written, so it may be the query's own source."""
     _refuse_member(output.root)
     name = output.properties.name
     scratch = output.root / layout.SCRATCH

@@ -39,7 +39,7 @@ def radec_to_cells(ra: npt.ArrayLike, dec: npt.ArrayLike, order: int = KEY_ORDER
 
 
 def _block_keys(ra: Floats, dec: Floats) -> Ints:
-    """Keys as hpgeom computes them, rounding included, in passes that have no branches to mispredict.
+    """Keys as hpgeom computes them, in passes that have no branches to mispredict.
 
     This is several times as fast. Rows near a pole, or outside the usual ranges, are left to hpgeom.
     """

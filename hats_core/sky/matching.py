@@ -1,4 +1,4 @@
-"""Find the pairs of positions within a radius. Positions are in degrees, in any order; NaN matches nothing."""
+"""Find the pairs within a radius. Positions are in degrees, in any order; NaN matches nothing."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ class TooManyPairs(Exception):
 
 
 class Limits(NamedTuple):
-    """Which pairs are wanted: each left row's `count` nearest, or all, beyond one radius and up to another."""
+    """The pairs wanted: each left row's nearest `neighbours`, or all, beyond one radius and up to another."""
 
     arcsec: float
-    count: int | None = None
+    neighbours: int | None = None
     min_arcsec: float = 0
     most_pairs: float = math.inf
 
@@ -64,7 +64,7 @@ class Pairs(NamedTuple):
         return self.select(np.argsort(self.left, kind="stable"))
 
     def nearest(self, count: int | None) -> Pairs:
-        """Of pairs in order of `left`, each row's nearest few, nearest first. The lower `right` wins a tie."""
+        """Of pairs in order of `left`, each row's nearest few, nearest first. A lower `right` wins ties."""
         repeats = self.left[1:] == self.left[:-1]
         if not repeats.any():
             return self
@@ -102,7 +102,7 @@ def find_pairs(left: Points, right: Points, limits: Limits) -> Pairs:
     # A wide radius in a crowded field holds far more pairs than are wanted, so widen it only as needed.
     found, rows = [], np.arange(len(lefts))
     while reach < limits.arcsec:
-        content = np.bincount(pairs.left, minlength=len(rows)) == limits.count
+        content = np.bincount(pairs.left, minlength=len(rows)) == limits.neighbours
         found.append(pairs._replace(left=rows[pairs.left]).select(content[pairs.left]))
         rows, reach = rows[~content], min(2 * reach, limits.arcsec)
         pairs = _within(left.select(rows), right, limits._replace(arcsec=reach))
@@ -111,14 +111,14 @@ def find_pairs(left: Points, right: Points, limits: Limits) -> Pairs:
 
 def _first_reach(right: Points, limits: Limits) -> float:
     """A radius that holds a few more rows than are wanted, if all are as dense as their middle half."""
-    if limits.count is None:
+    if limits.neighbours is None:
         return limits.arcsec
     ra, dec = (np.sort(values[:: max(len(values) // 256, 1)]) for values in right)
     low, high = len(ra) // 4, 3 * len(ra) // 4
     area = (
         (ra[high] - ra[low]) * (dec[high] - dec[low]) * math.cos(math.radians(dec[len(dec) // 2])) * 3600**2
     )
-    reach = math.sqrt(4 * area / len(right.ra) * (limits.count + 1) / math.pi + limits.min_arcsec**2)
+    reach = math.sqrt(4 * area / len(right.ra) * (limits.neighbours + 1) / math.pi + limits.min_arcsec**2)
     return limits.arcsec if limits.arcsec < 2 * reach else max(reach, limits.arcsec / 4096)
 
 
@@ -130,7 +130,9 @@ def _within(left: Points, right: Points, limits: Limits) -> Pairs:
         if limits.min_arcsec:
             wanted &= arcsec > limits.min_arcsec
         pairs = Pairs(lefts, rights, arcsec)
-        parts.append((pairs if wanted.all() else pairs.select(np.flatnonzero(wanted))).nearest(limits.count))
+        parts.append(
+            (pairs if wanted.all() else pairs.select(np.flatnonzero(wanted))).nearest(limits.neighbours)
+        )
         if (total := total + len(parts[-1].left)) > limits.most_pairs:
             raise TooManyPairs
     return Pairs.joined(parts)

@@ -30,7 +30,8 @@ def options_for(url: str, options: StorageOptions) -> StorageOptions:
     if not _is_routed(options):
         return options
     by_store = {store_of(key): value for key, value in options.items() if key not in NETWORK}
-    return by_store.get(store_of(url), options.get(protocol_of(url), {}))
+    store = store_of(url)
+    return by_store[store] if store in by_store else options.get(protocol_of(url), {})
 
 
 def routed(options: StorageOptions, urls: Iterable[str]) -> StorageOptions:

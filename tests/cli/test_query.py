@@ -61,7 +61,17 @@ def test_default_columns_are_shown_and_others_may_be_named(hats):
     said = hats("crossmatch curves curves --radius 1 --where 'mag > 0' --columns kind_right,lc.t")
     assert said.out.splitlines()[0].split() == ["kind_right", "lc"]
     said = hats("crossmatch curves curves --radius 1 --where 'mag > 0'")
-    assert said.out.split()[:9] == "id lc ra dec id_right lc_right ra_right dec_right _dist_arcsec".split()
+    assert said.out.split()[:9] == [
+        "id",
+        "lc",
+        "ra",
+        "dec",
+        "id_right",
+        "lc_right",
+        "ra_right",
+        "dec_right",
+        "_dist_arcsec",
+    ]
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv", "fits", "ecsv"])

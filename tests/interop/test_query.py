@@ -48,7 +48,8 @@ QUERIES = [
     "flat.join(b, through=library.read_hats(f'{folder}/theirs'), **NEW)",
     "library.open_catalog(f'{folder}/written')",
     "library.open_catalog(f'{folder}/written').cone_search(45, 0, 80)",
-    "flat.crossmatch(library.open_catalog(f'{folder}/written'), radius_arcsec=20, require_right_margin=True, **NEW)",
+    "flat.crossmatch(library.open_catalog(f'{folder}/written'), radius_arcsec=20, "
+    "require_right_margin=True, **NEW)",
     "library.open_catalog(f'{folder}/rewritten').crossmatch(flat, radius_arcsec=20, **NEW)",
     "flat.crossmatch(library.open_catalog(f'{folder}/rewritten'), radius_arcsec=20, **NEW)",
 ]
@@ -109,7 +110,8 @@ def test_what_we_write_is_valid(folder, reference):
     paths = [folder / "ours", folder / "written" / "w", folder / "written" / "w_45arcs"]
     code = """
     from hats.io.validation import is_valid_catalog, is_valid_collection
-    result = [is_valid_collection(collection, strict=True), *(is_valid_catalog(p, strict=True) for p in paths)]
+    result = [is_valid_collection(collection, strict=True)]
+    result += [is_valid_catalog(p, strict=True) for p in paths]
     """
     assert reference(code, collection=folder / "written", paths=paths) == [True] * 4
     assert_sound(folder / "ours")

@@ -76,7 +76,7 @@ def test_a_query_means_what_it_does_in_nested_pandas(edgy, text):
     "text",
     [
         "single.isna() | (abs(small) > 9)",
-        "kind.str.startswith('s') and byte > 200",
+        "kind.str.startswith('s') and byte > 150",
         "byte > 100 and byte < byte.mean()",
         "`small` * 2 > byte - 200",
         "_healpix_29 > 0 and small > 3",

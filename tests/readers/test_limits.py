@@ -33,10 +33,14 @@ peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.s
 print(json.dumps([results, peak >> 10]))
 """
 ROWS = b"n,ra,dec\n" + b"0,1,2\n" * 30
-ECSV = "# %ECSV 1.0\n# ---\n{}# datatype:\n# - {{name: ra, datatype: float64}}\n# - {{name: dec, {}}}\nra dec\n1 2\n"
+ECSV = (
+    "# %ECSV 1.0\n# ---\n{}# datatype:\n# - {{name: ra, datatype: float64}}\n"
+    "# - {{name: dec, {}}}\nra dec\n1 2\n"
+)
 VOTABLE = (
     '<VOTABLE><RESOURCE><TABLE nrows="{}"><FIELD name="ra" datatype="double"/><FIELD name="dec" '
-    'datatype="double"/><FIELD name="v" datatype="double" arraysize="{}"/><DATA>{}</DATA></TABLE></RESOURCE></VOTABLE>'
+    'datatype="double"/><FIELD name="v" datatype="double" arraysize="{}"/>'
+    "<DATA>{}</DATA></TABLE></RESOURCE></VOTABLE>"
 )
 BINARY = f'<BINARY><STREAM encoding="base64">{"A" * 32}</STREAM></BINARY>'
 

@@ -35,7 +35,7 @@ def test_a_flaky_store_gets_the_same_files_as_a_disk(s3, tmp_path, capsys):
 
     s3.fault = fault
     assert not main(
-        f"{line} {raw}/*.parquet -o {output}/sky --tmp-dir {scratch} --storage-options".split() + [options]
+        [*f"{line} {raw}/*.parquet -o {output}/sky --tmp-dir {scratch} --storage-options".split(), options]
     )
     assert len(seen) > 20 and s3.contents(scratch) == {}
     assert differing(s3.contents(output), snapshot(tmp_path / "out")) == []
