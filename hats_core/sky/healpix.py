@@ -46,7 +46,8 @@ def _block_keys(ra: Floats, dec: Floats) -> Ints:
     usual = (ra >= 0) & (ra < 359.999) & (np.abs(dec) < 89)
     if not usual.all():
         keys, others = _block_keys(np.where(usual, ra, 0), np.where(usual, dec, 0)), np.flatnonzero(~usual)
-        keys[others] = hpgeom.angle_to_pixel(_NSIDE, ra[others], dec[others])
+        # Where rounding carries a point onto RA 360 at the edge of a polar cap, hpgeom gives a wrong face.
+        keys[others] = hpgeom.angle_to_pixel(_NSIDE, np.minimum(ra[others] % 360, 360 - 1e-12), dec[others])
         return keys
     height = np.cos(math.pi / 2 - dec * (math.pi / 180))
     quarters = ra * (math.pi / 180) * (2 / math.pi)
