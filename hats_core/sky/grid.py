@@ -5,8 +5,8 @@ table, so rows that do come in sky order stay within the processor's cache. No o
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -77,6 +77,13 @@ def _frozen(values: Floats) -> Floats:
     return view
 
 
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # in a read-only container there is nowhere to keep the machine code
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
 @numba.njit(inline="always")
 def _wrapped(ra: float) -> float:
     return ra if 0 <= ra < 360 else ra % 360
@@ -98,7 +105,7 @@ def _hash(band: int, cell: int) -> int:
     return (band * 0x9E3779B97F4A7 >> 20) + cell
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@_compiled
 def _fill(grid: _Grid, ra: Floats, dec: Floats) -> tuple[np.ndarray, np.ndarray]:
     """Size the windows. Returns each slot's first row, and each row's successor; -1 ends a chain."""
     south, per_degree, cells, _, shift, patches, starts, masks = grid
@@ -121,7 +128,7 @@ def _fill(grid: _Grid, ra: Floats, dec: Floats) -> tuple[np.ndarray, np.ndarray]
     return heads, links
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@_compiled
 def _probe(
     grid: _Grid,
     heads: Ints,
