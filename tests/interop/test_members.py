@@ -134,6 +134,6 @@ def test_the_reference_reads_text_and_nested_indexes_an_empty_margin_and_an_exte
         "margin": 0,
         "stars": table["kind"].to_pylist().count("étoile"),
         "tiles": len(leaves(whole / "sky")),
-        "extension": "ExtensionCatalog",
+        "extension": "CatalogExtension",
         "columns": [["id", "ra", "dec", "kind", "lc"], ["id", "ra", "dec", "mag"]],
     }

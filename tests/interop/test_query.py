@@ -32,7 +32,7 @@ QUERIES = [
     "flat.query('mag < 15 and kind != \"star\"')",
     "flat.query('not (mag >= 15)')[['id', 'ra', 'dec']]",
     "a.query('lc.t < 0.5')",
-    "library.open_catalog(f'{folder}/a', columns=['lc.band', 'id'])",
+    "library.open_catalog(f'{folder}/a', columns=['dec', 'id', 'ra', 'lc.band'])",
     "flat.map_partitions(lambda frame: frame.assign(twice=frame['dec'] * 2))",
     "flat.crossmatch(b, radius_arcsec=20, **NEW)",
     "flat.crossmatch(b, radius_arcsec=20, n_neighbors=3, suffix_method='all_columns')",
@@ -84,11 +84,11 @@ result = {{query: described(eval(query)) for query in queries}}
 
 
 def rounded(value):
-    """Separations differ in their last digits."""
+    """Separations differ in their last digits, and LSDB's searches make null nested cells empty."""
     if isinstance(value, dict):
         return {key: rounded(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [rounded(each) for each in value]
+        return [rounded(each) for each in value] or None
     return float(np.round(value, 5)) if isinstance(value, float) else value
 
 
