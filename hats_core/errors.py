@@ -68,6 +68,11 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" and "1,200 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def require_columns(names: Iterable[str], available: Iterable[str], where: str) -> None:
     """Raise `ColumnError`, offering the nearest name, unless each of `names` is available in `where`."""
     known = dict.fromkeys(available)

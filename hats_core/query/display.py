@@ -7,14 +7,10 @@ from html import escape
 import pyarrow as pa
 
 from hats_core.dataset.columns import nested_fields
-from hats_core.errors import printable
+from hats_core.errors import counted, printable
 from hats_core.format.voparquet import field_meaning
 
 _MOST_COLUMNS = 40
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def heading(name: str, kind: str, rows: int | None, partitions: int | None, schema: pa.Schema) -> str:

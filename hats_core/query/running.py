@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 import pyarrow as pa
 
 from hats_core.arrays import empty_table
-from hats_core.errors import ArgumentError, LimitError, listed, nearest_name
+from hats_core.errors import ArgumentError, LimitError, counted, listed, nearest_name
 from hats_core.execution import (
     Executor,
     Progress,
@@ -24,7 +24,6 @@ from hats_core.execution import (
     progress_bars,
 )
 from hats_core.execution.resources import MB
-from hats_core.query.display import counted
 from hats_core.query.plan import Plan, Request, Shape
 from hats_core.query.rows import Rows
 from hats_core.query.workspace import Workspace

@@ -16,6 +16,7 @@ import pyarrow as pa
 from hats_core.arrays import Ints, take
 from hats_core.dataset.leaves import LeafReader
 from hats_core.dataset.margin import margin_rows
+from hats_core.errors import counted
 from hats_core.format import layout
 from hats_core.sky import healpix
 from hats_core.sky.pixels import Pixel, Tiles
@@ -25,7 +26,6 @@ from hats_core.verification.hashing import Hashes, row_hashes, shares
 from hats_core.verification.inspection import Inspection
 from hats_core.verification.placement import on_edge, tolerance
 from hats_core.verification.properties import is_from_lsdb, properties_file
-from hats_core.verification.report import counted
 from hats_core.verification.tables import CheckedTable
 
 # Rows are demanded out to this share of the threshold short of it, so that no sound margin fails.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hats_core.errors import printable
+from hats_core.errors import counted, printable
 
 #: The name of each check, and what holds when it passes.
 CHECKS = {
@@ -90,10 +90,6 @@ class Report:
                 f"{printable(self.path)} {verdict}{seen}.",
             ]
         )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _section(title: str, findings: Sequence[Finding]) -> Iterator[str]:

@@ -10,13 +10,12 @@ import numpy as np
 
 from hats_core.arrays import Ints, sum_by_key
 from hats_core.dataset import StoredTable
-from hats_core.errors import AccessError, NotFoundError
+from hats_core.errors import AccessError, NotFoundError, counted
 from hats_core.format import layout
 from hats_core.format.skymap import SkyMapFile
 from hats_core.sky.healpix import KEY_ORDER, cell_count, key_shift
 from hats_core.verification.inspection import Inspection, guarded
 from hats_core.verification.placement import on_edge
-from hats_core.verification.report import counted
 
 # Cells are counted modulo this prime. Only errors that cancel between cells this far apart can hide.
 _BUCKETS = 262_139

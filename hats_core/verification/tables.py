@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hats_core.arrays import to_numpy
 from hats_core.dataset import StoredTable
-from hats_core.errors import AccessError, NotFoundError
+from hats_core.errors import AccessError, NotFoundError, counted
 from hats_core.format import layout
 from hats_core.format.parquet import ParquetSource
 from hats_core.sky.pixels import Pixel, Tiles
@@ -21,7 +21,6 @@ from hats_core.verification import properties as stated
 from hats_core.verification.footers import schema_difference
 from hats_core.verification.inspection import Inspection, guarded
 from hats_core.verification.inventory import Inventory, take_inventory
-from hats_core.verification.report import counted
 from hats_core.verification.scan import Scan, Scanned
 from hats_core.verification.screening import screen
 from hats_core.verification.skymaps import Census, check_map, checkable_orders, open_maps

@@ -66,6 +66,7 @@ def plot_command(
         options["progress_bar"] = not quiet
     draw = partial(getattr(chosen, f"plot_{kind}"), **options)
     file.write_bytes(render(draw, PurePosixPath(file.name).suffix.lower().removeprefix(".")))
+    click.echo(f"Wrote {file}")
 
 
 def _refuse_unused(kind: str, where: str | None, options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hats_core.errors import ArgumentError, listed, printable
+from hats_core.errors import ArgumentError, counted, listed, printable
 from hats_import.cli.options import compute_options, names, together
 
 if TYPE_CHECKING:
@@ -175,6 +175,7 @@ def _deliver(
         catalog[[*columns, *_position_columns(catalog)]].write_catalog(
             file, overwrite=overwrite, tmp_dir=tmp_dir, storage_options=storage_options, **options
         )
+        click.echo(f"Wrote {file}")
         return
     catalog = catalog[columns]
     shown = [name for name in catalog.schema.names if name in (*catalog.columns, *columns)]
@@ -194,9 +195,14 @@ def _deliver(
         tables = (pa.Table.from_batches([batch]) for batch in catalog.to_reader(**options))
     else:
         tables = [catalog.to_arrow(**options)]
-    WRITERS[ending](
-        file, pa.schema(map(catalog.schema.field, shown)), (table.select(shown) for table in tables)
-    )
+    sizes = []
+
+    def written(table: pa.Table) -> pa.Table:
+        sizes.append(len(table))
+        return table.select(shown)
+
+    WRITERS[ending](file, pa.schema(map(catalog.schema.field, shown)), map(written, tables))
+    click.echo(f"Wrote {file}: {counted(sum(sizes), 'row')}")
 
 
 def _lines(table: pa.Table) -> Iterator[str]:
