@@ -12,7 +12,7 @@ from hats_import.builds.catalog import described
 from hats_import.builds.index_rows import IndexFeed, IndexSpec
 from hats_import.builds.ingest import ordering_of
 from hats_import.readers import InputPlan, plan_inputs
-from hats_import.shuffle.levels import FAN_IN
+from hats_import.shuffle.levels import most_levels
 
 _INDEX_ROW_BYTES = 25
 
@@ -37,7 +37,7 @@ def preview(given: ImportArguments | CollectionArguments) -> Preview:
     for index in indexes:
         IndexFeed.of(reader, IndexSpec(index.indexing_column))
     nbytes = int(plan.estimated_bytes)
-    copies = 2 if nbytes > FAN_IN * executor.chunk_bytes else 1  # a merge level writes the rows again
+    copies = 1 + most_levels(nbytes / executor.chunk_bytes)  # each merge level writes the rows again
     held = CHUNKS_PER_TASK * min(executor.workers * executor.chunk_bytes, nbytes)
     return Preview(
         plan,

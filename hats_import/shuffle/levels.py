@@ -27,6 +27,11 @@ def _merge(task: _Merge, outputs: Outputs) -> list[Run]:
     return writer.close()
 
 
+def most_levels(runs: float) -> int:
+    """The merge levels that so many runs need if all of them overlap."""
+    return 0 if runs <= FAN_IN else 1 + most_levels(runs / FAN_IN)
+
+
 def narrowed(workspace: Workspace, stage: str, runs: Sequence[Run], ordering: Ordering) -> list[Run]:
     """The same rows, in runs of which at most `FAN_IN` overlap. Input that is in order needs no merge."""
     lanes = [[run] for run in runs]  # the runs of one lane follow one another

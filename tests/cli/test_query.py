@@ -77,8 +77,9 @@ def test_default_columns_are_shown_and_others_may_be_named(hats):
 @pytest.mark.parametrize("ending", ["parquet", "csv", "fits", "ecsv"])
 def test_files_by_their_names(hats, expected, ending):
     line = f"query a {CONE} --where 'mag < 13' --output out.{ending}"
-    hats(line)
+    printed = hats(line).out
     found = pq.read_table("out.parquet") if ending == "parquet" else Table.read(f"out.{ending}")
+    assert printed.endswith(f"out.{ending}: {len(found)} rows\n")
     for name in ("id", "ra"):
         assert pa.array(list(found[name])).to_pylist() == expected.to_arrow()[name].to_pylist()
     assert "--overwrite" in hats(line, 2).err
