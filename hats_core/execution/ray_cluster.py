@@ -52,7 +52,7 @@ def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str]
 
 
 def _look(probe: Location) -> tuple[str, bool]:
-    from hats_core import __version__  # the node's own
+    from hats_core._version import __version__  # the node's own
 
     return __version__, probe.exists()
 
