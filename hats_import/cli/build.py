@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hats_core.errors import counted
 from hats_import.cli.options import compute_options, names, pairs, together
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def _run(arguments: Any, what: str = "Wrote") -> None:
 
     result = pipeline(arguments)
     added = f"{result.added_rows:,} rows to " if result.added_rows else ""
-    tiles = f" in {result.tiles:,} tile{'s' * (result.tiles != 1)}" if result.tiles else ""
+    tiles = f" in {counted(result.tiles, 'tile')}" if result.tiles else ""
     click.echo(
         f"{what} {added}{result.path}: {result.rows:,} rows{tiles}, {sum(result.seconds.values()):.1f} s"
     )
