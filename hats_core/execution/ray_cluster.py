@@ -52,8 +52,7 @@ def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str]
 
 
 def _look(probe: Location) -> tuple[str, bool]:
-    from hats_core._version import __version__  # the node's own
-
+    """A node imports this function by name, so the version is the node's own."""
     return __version__, probe.exists()
 
 
