@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from hats_core.storage import failures
+from tests.support.servers import s3_server, web_server
+
 # Ray probes cloud metadata addresses unless this file is in the home folder. Child processes inherit it all.
 _home = tempfile.TemporaryDirectory(prefix="hats-test-home-")
 Path(_home.name, "ray_bootstrap_config.yaml").write_text("{}")
@@ -48,3 +51,27 @@ def shared():
     if not (folder / "samples").is_dir():
         pytest.skip("../shared, which holds the public samples, is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _brief_pauses(monkeypatch):
+    monkeypatch.setattr(failures, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture(scope="session")
+def _moto():
+    with s3_server() as store:
+        yield store
+
+
+@pytest.fixture
+def s3(_moto):
+    _moto.fail_next()
+    _moto.requests.clear()
+    return _moto
+
+
+@pytest.fixture
+def web(tmp_path):
+    with web_server(tmp_path) as site:
+        yield site

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Floats, Ints, to_numpy
-from hats_core.dataset.columns import parquet_paths, select
+from hats_core.convert.columns import parquet_paths, select
 from hats_core.errors import CatalogError, NotFoundError, listed
 from hats_core.format.parquet import ParquetSource
 from hats_core.format.properties import Properties

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
+from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, find_properties, open_table
-from hats_core.dataset.columns import column_paths
 from hats_core.errors import AccessError, ArgumentError, HatsError, listed
 from hats_core.execution import Executor, Progress, Resources, open_executor, progress_bars
 from hats_core.format import layout

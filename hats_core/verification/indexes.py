@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Ints, contiguous, from_numpy, run_starts, to_numpy
-from hats_core.dataset.columns import column_paths, nested_fields
+from hats_core.convert.columns import column_paths, nested_fields
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import counted, listed
 from hats_core.format import layout

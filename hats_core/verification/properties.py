@@ -3,8 +3,8 @@
 import math
 from contextlib import suppress
 
+from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredTable
-from hats_core.dataset.columns import column_paths
 from hats_core.errors import AccessError, CatalogError, NotFoundError, listed
 from hats_core.format import layout
 from hats_core.format.properties import COLLECTION, EXTENSION, Properties

@@ -46,7 +46,7 @@ class Scanned:
 
 
 @dataclass(frozen=True)
-class Scan:
+class LeafScan:
     """Checks files of one table, and counts their rows in the cells of `map_orders`."""
 
     reader: LeafReader

@@ -21,7 +21,7 @@ from hats_core.verification import properties as stated
 from hats_core.verification.footers import schema_difference
 from hats_core.verification.inspection import Inspection, guarded
 from hats_core.verification.inventory import Inventory, take_inventory
-from hats_core.verification.scan import Scan, Scanned
+from hats_core.verification.scan import LeafScan, Scanned
 from hats_core.verification.screening import screen
 from hats_core.verification.skymaps import Census, check_map, checkable_orders, open_maps
 
@@ -83,7 +83,7 @@ def _check_rows(inspection: Inspection, table: CheckedTable) -> None:
     """Read every data file, and compare the sky maps with what they hold."""
     maps = [] if table.kind == "index" else open_maps(inspection, table)
     census = Census(() if inspection.quick else checkable_orders(table, maps))
-    scan = Scan(
+    scan = LeafScan(
         reader=table.reader,
         schema=table.schema,
         is_margin=table.kind == "margin",

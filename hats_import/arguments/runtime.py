@@ -13,10 +13,10 @@ from hats_core.execution import Resources
 from hats_core.format import layout
 from hats_core.format.properties import Properties
 from hats_core.format.provenance import checked_properties
+from hats_core.shuffle import digest
 from hats_core.sky.healpix import KEY_ORDER
 from hats_core.storage import Location, PathLike, StorageOptions, route_options
 from hats_import.arguments import checks
-from hats_import.shuffle import digest
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from hats_core.errors import ArgumentError, CatalogError, HatsError
 from hats_core.format import layout
 from hats_core.format.properties import COLLECTION, Properties
 from hats_core.format.skymap import SkyMap, SkyMapFile, SkyMapPieces
+from hats_core.shuffle import SortedRun, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.partitioning import WHOLE_SKY, Counter, Histogram, Partition, Tiling, choose_tiles
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
@@ -34,7 +35,6 @@ from hats_import.builds.pour import Feed, Sink
 from hats_import.builds.stored import fed_from
 from hats_import.builds.tiles import PATH_COLUMNS, check_tile_count, write_tiles
 from hats_import.readers import InputSpec
-from hats_import.shuffle import Run, is_sortable
 
 
 def append_root(catalog: Location) -> Location:
@@ -169,7 +169,7 @@ class _OldRows(Feed):
 
 
 def _partition(
-    job: Job, table: StoredTable, arguments: AppendArguments, ingested: Ingested, runs: list[Run]
+    job: Job, table: StoredTable, arguments: AppendArguments, ingested: Ingested, runs: list[SortedRun]
 ) -> Partition:
     """The tiles to write: the touched ones, split where they are full, and tiles for new sky."""
     properties = table.properties

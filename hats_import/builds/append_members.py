@@ -19,6 +19,7 @@ from hats_core.dataset.margin import margin_rows
 from hats_core.errors import CatalogError
 from hats_core.format import layout
 from hats_core.format.properties import Properties
+from hats_core.shuffle import SortedRun, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.margins import tiles_around
 from hats_core.sky.pixels import Pixel, Tiles
@@ -31,7 +32,6 @@ from hats_import.builds.member import Primary
 from hats_import.builds.output import TableOutput, present_illustrations
 from hats_import.builds.pour import Feed, Sink, pour
 from hats_import.builds.stored import fed_from, files_of, leaf_sources
-from hats_import.shuffle import Run, is_sortable
 
 _NOWHERE = Pixel(KEY_ORDER, 0)
 # The builders that are known to give empty sky its margin too, which new tiles there rely on.
@@ -133,7 +133,7 @@ class GrowingMargin:
         changes[tiles_around(growth.written, feed.targets, feed.arcsec)] = True
         return replace(feed, targets=feed.targets.select(changes))
 
-    def write(self, growth: Growth, runs: list[Run]) -> Properties:
+    def write(self, growth: Growth, runs: list[SortedRun]) -> Properties:
         job, old, feed = self.table.job, self.table.stored, self.feed(growth)
         stage, replaced = (
             f"old {old.location.name}",
@@ -188,7 +188,7 @@ class GrowingIndex:
     def feed(self, growth: Growth) -> IndexFeed:
         return self._build().feed(growth.after)
 
-    def write(self, growth: Growth, runs: list[Run]) -> Properties:
+    def write(self, growth: Growth, runs: list[SortedRun]) -> Properties:
         job, old, feed = self.table.job, self.table.stored, self.feed(growth)
         parts = index_parts(old)
         for part in parts:

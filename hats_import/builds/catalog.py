@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from hats_core.convert.columns import column_paths
 from hats_core.dataset import finish
-from hats_core.dataset.columns import column_paths
 from hats_core.errors import ArgumentError, HatsWarning
 from hats_core.format import layout
 from hats_core.format.properties import Properties

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import from_numpy, to_numpy
-from hats_core.dataset.columns import column_paths
+from hats_core.convert.columns import column_paths
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, CatalogError, NotFoundError
 from hats_core.format import layout

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from hats_core.arrays import Floats, Ints, row_bytes, sum_by_key, to_numpy
 from hats_core.execution import run_stage
+from hats_core.shuffle import Ordering, RunFile, SortedRun
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END, key_shift
 from hats_core.sky.partitioning import Counter, Histogram
 from hats_core.sky.pixels import ranges_touch
 from hats_core.storage import Location
 from hats_import.builds.job import Job
-from hats_import.shuffle import Ordering, Run, RunFile
 
 _BIT = 8  # sizes are summed in bits, since a row may have a fraction of a byte
 
@@ -23,14 +23,14 @@ _BIT = 8  # sizes are summed in bits, since a row may have a fraction of a byte
 @dataclass(frozen=True)
 class _Count:
     scratch: Location
-    runs: Sequence[Run]
+    runs: Sequence[SortedRun]
     ordering: Ordering
     ranges: Ints
     order: int
     exact_bytes: bool
 
 
-def counter(job: Job, runs: Sequence[Run], ordering: Ordering, exact_bytes: bool = False) -> Counter:
+def counter(job: Job, runs: Sequence[SortedRun], ordering: Ordering, exact_bytes: bool = False) -> Counter:
     """Without `exact_bytes`, the bytes of a cell are taken from each run's mean row."""
     workspace = job.workspace
     batches = workspace.sizing.batches(np.array([run.size for run in runs]))
@@ -60,7 +60,7 @@ def _count(task: _Count) -> Histogram:
     return _total(task.order, (part for run in task.runs for part in _count_run(task, run)))
 
 
-def _count_run(task: _Count, run: Run) -> Iterator[Histogram]:
+def _count_run(task: _Count, run: SortedRun) -> Iterator[Histogram]:
     file = RunFile(task.scratch, run, task.ordering)
     starts = np.array([key[0][1] for key in file.first_keys])
     for number in np.flatnonzero(ranges_touch(starts, np.append(starts[1:] + 1, KEY_END), task.ranges)):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, open_stored
-from hats_core.dataset.columns import column_paths
 from hats_core.dataset.finish import write_properties
 from hats_core.dataset.index import index_parts
 from hats_core.dataset.leaves import LeafReader
@@ -18,6 +18,7 @@ from hats_core.format import layout
 from hats_core.format.properties import EXTENSION, Properties
 from hats_core.format.provenance import check_named_columns
 from hats_core.format.voparquet import for_storage
+from hats_core.shuffle import Outputs, digest
 from hats_core.sky.partitioning import USUAL_HIGHEST_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
@@ -29,7 +30,6 @@ from hats_import.builds.job import Built, Job
 from hats_import.builds.output import TableOutput
 from hats_import.builds.pour import Sink, pour
 from hats_import.builds.stored import files_of, leaf_sources
-from hats_import.shuffle import Outputs, digest
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 from hats_core.dataset import find_properties
 from hats_core.errors import HatsError
+from hats_core.shuffle import digest
 from hats_core.storage import Location
 from hats_import.arguments.collection import CollectionArguments
 from hats_import.arguments.inputs import InputArguments
 from hats_import.arguments.runtime import DerivedArguments, JobArguments
 from hats_import.readers.discovery import discover
-from hats_import.shuffle import digest
 
 _IRRELEVANT = {"_default_margin", *(each.name for each in fields(JobArguments))}
 

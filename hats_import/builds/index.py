@@ -17,18 +17,12 @@ from hats_core.format import layout
 from hats_core.format.parquet_writer import CHUNK_BUDGET, ParquetOptions, write_parquet
 from hats_core.format.properties import Properties, words
 from hats_core.format.voparquet import for_storage
-from hats_core.storage import Location
-from hats_import.arguments import checks
-from hats_import.arguments.members import IndexArguments
-from hats_import.builds.index_rows import IndexFeed, IndexSpec, extra_columns
-from hats_import.builds.member import Primary
-from hats_import.builds.output import TableOutput
-from hats_import.shuffle import (
+from hats_core.shuffle import (
     Key,
     Ordering,
     Outputs,
-    Run,
     Share,
+    SortedRun,
     digest,
     even_cuts,
     merged,
@@ -36,6 +30,12 @@ from hats_import.shuffle import (
     table_from_text,
     table_to_text,
 )
+from hats_core.storage import Location
+from hats_import.arguments import checks
+from hats_import.arguments.members import IndexArguments
+from hats_import.builds.index_rows import IndexFeed, IndexSpec, extra_columns
+from hats_import.builds.member import Primary
+from hats_import.builds.output import TableOutput
 
 #: Says that an index keeps identical rows, which an append must then keep too.
 KEEPS_DUPLICATES = "hats_index_keeps_duplicates"
@@ -105,7 +105,7 @@ class IndexBuild:
             raise ArgumentError(f"division_hints must be values of {column.name}, a {column.type}.") from None
         return sorted(replace(feed.ordering, by=(column.name,)).keys(values))
 
-    def write(self, primary: Primary, runs: list[Run]) -> Properties:
+    def write(self, primary: Primary, runs: list[SortedRun]) -> Properties:
         output, feed = self.output, self.feed(primary)
         job, stage = output.job, f"index {output.destination.final.name}"
         ordering, schema, rows = feed.ordering, for_storage(feed.stored_schema), sum(run.rows for run in runs)

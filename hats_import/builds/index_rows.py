@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import contiguous, empty_table, from_numpy, to_numpy
-from hats_core.dataset.columns import column_paths, select
+from hats_core.convert.columns import column_paths, select
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.layout import ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.shuffle import Ordering, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel
 from hats_import.builds.pour import Feed
-from hats_import.shuffle import Ordering, is_sortable
 
 TILE_START = "_hats_tile_start"  # orders the rows of a value in an index that has no `_healpix_29`
 _MARKS_PER_PART = 16

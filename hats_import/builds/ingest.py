@@ -13,12 +13,12 @@ import pyarrow as pa
 from hats_core.arrays import to_numpy
 from hats_core.errors import ArgumentError, DataError, HatsWarning, require_columns
 from hats_core.format.parquet_writer import write_parquet
+from hats_core.shuffle import Ordering, Outputs, RunWriter, SortedRun, digest, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN, cell_count, key_shift
 from hats_core.sky.partitioning import Histogram
 from hats_core.storage import Location, each_file
 from hats_import.builds.job import Job
 from hats_import.readers import InputPlan, InputSpec, SplitReading, conform, plan_inputs
-from hats_import.shuffle import Ordering, Outputs, Run, RunWriter, digest, is_sortable
 
 COARSE_ORDER = 6  # deeper, a split's histogram would have nearly a cell for each row
 
@@ -30,8 +30,8 @@ class Ingested:
     results: list[dict[str, Any]]  #: one for each split
 
     @property
-    def runs(self) -> list[Run]:
-        return [Run(*run) for result in self.results for run in result["runs"]]
+    def runs(self) -> list[SortedRun]:
+        return [SortedRun(*run) for result in self.results for run in result["runs"]]
 
     @property
     def rows(self) -> int:

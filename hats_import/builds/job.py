@@ -15,10 +15,10 @@ from hats_core.dataset.lock import OutputLock
 from hats_core.dataset.publication import Publication, publishing
 from hats_core.execution import Executor, ProgressEvent, open_executor, progress_bars
 from hats_core.format import layout
+from hats_core.shuffle import Checkpoints, Ordering, Outputs, SortedRun, narrowed
 from hats_core.storage import Location, PathLike, StorageOptions
 from hats_import.arguments.runtime import JobArguments
 from hats_import.builds.identity import identity
-from hats_import.shuffle import Ordering, Outputs, Run, Workspace, narrowed
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Built:
 @dataclass
 class Job:
     publication: Publication
-    workspace: Workspace
+    workspace: Checkpoints
     own_folders: tuple[Location, ...]  #: never to be taken for input
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -61,7 +61,7 @@ class Job:
         with self.timed(stage):
             return self.workspace.run(stage, function, tasks)
 
-    def narrowed(self, stage: str, runs: list[Run], ordering: Ordering) -> list[Run]:
+    def narrowed(self, stage: str, runs: list[SortedRun], ordering: Ordering) -> list[SortedRun]:
         with self.timed("merge"):
             return narrowed(self.workspace, f"{stage} merge", runs, ordering)
 
@@ -100,7 +100,7 @@ def run_job(
             if show:
                 show(event)
 
-        job = Job(publication, Workspace(scratch, records, output, executor, progress), own_folders)
+        job = Job(publication, Checkpoints(scratch, records, output, executor, progress), own_folders)
         built = build(job)
         with job.timed("publish"):
             publication.commit(built.deletes, built.counts, tidy)

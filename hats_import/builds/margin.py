@@ -10,20 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Ints, from_numpy, run_starts, to_numpy
-from hats_core.dataset.columns import column_paths
+from hats_core.convert.columns import column_paths
 from hats_core.dataset.finish import Leaf
 from hats_core.dataset.leaves import LeafReader
 from hats_core.dataset.margin import margin_rows
 from hats_core.errors import ArgumentError, CatalogError
 from hats_core.format.properties import Properties
 from hats_core.format.provenance import check_named_columns
+from hats_core.shuffle import Ordering, Outputs, Share, SortedRun, even_cuts, merged, shares
 from hats_core.sky.healpix import KEY_COLUMN, key_shift
 from hats_core.sky.margins import tiles_around
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_import.builds.member import Primary
 from hats_import.builds.output import TableOutput
 from hats_import.builds.pour import Feed, Sink, pour
-from hats_import.shuffle import Ordering, Outputs, Run, Share, even_cuts, merged, shares
 
 # Columns that a row has only while it is shuffled: its destination, and its own key.
 _START, _ORDER, _KEY = "_hats_tile_start", "_hats_tile_order", "_hats_key"
@@ -85,7 +85,7 @@ class MarginBuild:
         targets = Tiles.of(self.only) if self.only else primary.tiles.with_empty_sky()
         return MarginFeed.of(reader, targets, self.arcsec)
 
-    def write(self, primary: Primary, runs: list[Run], kept: Sequence[Leaf] = ()) -> Properties:
+    def write(self, primary: Primary, runs: list[SortedRun], kept: Sequence[Leaf] = ()) -> Properties:
         output, ordering = self.output, MarginFeed.of(primary.reader, primary.tiles, self.arcsec).ordering
         job, stage = output.job, f"margin {output.destination.final.name}"
         rows = sum(run.rows for run in runs)

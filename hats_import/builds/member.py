@@ -12,11 +12,11 @@ from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError
 from hats_core.format.properties import Properties
+from hats_core.shuffle import SortedRun
 from hats_core.sky.pixels import Tiles
 from hats_import.builds.job import Job
 from hats_import.builds.pour import Feed
 from hats_import.builds.stored import fed_from
-from hats_import.shuffle import Run
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class MemberBuild(Protocol):
     def feed(self, primary: Primary) -> Feed:
         """Raises if the member cannot be made from this catalog."""
 
-    def write(self, primary: Primary, runs: list[Run]) -> Properties:
+    def write(self, primary: Primary, runs: list[SortedRun]) -> Properties:
         """Write the table from its feed's runs."""
 
 

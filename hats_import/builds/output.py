@@ -20,13 +20,13 @@ from hats_core.format.parquet_writer import (
 )
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapPieces
+from hats_core.shuffle import Outputs
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
 from hats_import.arguments import checks
 from hats_import.arguments.runtime import TableOptions
 from hats_import.builds.job import Job
-from hats_import.shuffle import Outputs
 
 _METADATA_SHARE = 0.5  # of the memory budget
 _PAGES = (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)

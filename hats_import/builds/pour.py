@@ -16,11 +16,11 @@ import pyarrow as pa
 from hats_core.dataset.finish import Leaf
 from hats_core.dataset.leaves import LeafReader
 from hats_core.format.skymap import SkyMapPieces
+from hats_core.shuffle import Ordering, Outputs, RunWriter, SortedRun, digest
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_import.builds.job import Job
 from hats_import.builds.output import LeafWriter
 from hats_import.builds.sky_counts import SkyCounter, counted_pieces
-from hats_import.shuffle import Ordering, Outputs, Run, RunWriter, digest
 
 
 class Source(Protocol):
@@ -67,7 +67,7 @@ class Sink:
 @dataclass(frozen=True)
 class Poured:
     leaves: list[Leaf]
-    fed: list[list[Run]]  #: for each feed
+    fed: list[list[SortedRun]]  #: for each feed
     skymap: tuple[int, SkyMapPieces] | None
 
     @property
@@ -88,7 +88,8 @@ def pour(job: Job, stage: str, sources: Sequence[Source], sink: Sink) -> Poured:
     results = job.run(stage, _pour, tasks)
     leaves = [Leaf(path, Pixel(*pixel), rows) for each in results for path, pixel, rows in each["leaves"]]
     fed = [
-        [Run(*run) for each in results for run in each["fed"][number]] for number in range(len(sink.feeds))
+        [SortedRun(*run) for each in results for run in each["fed"][number]]
+        for number in range(len(sink.feeds))
     ]
     names = [name for each in results for name in each["sky"]]
     skymap = sink.skymap and (sink.skymap[0], counted_pieces(job.workspace.scratch, names, sink.skymap[0]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hats_core.execution import ThreadExecutor
 from hats_core.execution.resources import CHUNKS_PER_TASK, PROCESS_BYTES
+from hats_core.shuffle.levels import most_levels
 from hats_core.sky.pixels import Tiles
 from hats_import.arguments import checks
 from hats_import.arguments.catalog import ImportArguments
@@ -12,7 +13,6 @@ from hats_import.builds.catalog import described
 from hats_import.builds.index_rows import IndexFeed, IndexSpec
 from hats_import.builds.ingest import ordering_of
 from hats_import.readers import InputPlan, plan_inputs
-from hats_import.shuffle.levels import most_levels
 
 _INDEX_ROW_BYTES = 25
 

@@ -13,10 +13,10 @@ from hats_core.dataset import StoredTable
 from hats_core.dataset.publication import Destination
 from hats_core.errors import CatalogError, DataError, NotFoundError, listed
 from hats_core.format import layout
+from hats_core.shuffle import Ordering, RunFile, SortedRun
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location, each_file
 from hats_import.readers import InputPlan
-from hats_import.shuffle import Ordering, Run, RunFile
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLED_RUNS = 16
@@ -64,7 +64,7 @@ def refuse_repeated_files(
 
 
 def refuse_repeated_rows(
-    table: StoredTable, scratch: Location, runs: Sequence[Run], ordering: Ordering
+    table: StoredTable, scratch: Location, runs: Sequence[SortedRun], ordering: Ordering
 ) -> None:
     """For files saved anew, and catalogs with no fingerprints: refuse if all of a run's sample is there."""
     for run in runs[:: -(-len(runs) // _SAMPLED_RUNS)]:

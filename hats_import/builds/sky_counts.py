@@ -7,8 +7,8 @@ import numpy as np
 
 from hats_core.arrays import Ints, is_ascending
 from hats_core.format.skymap import SkyMap, SkyMapPieces
+from hats_core.shuffle import Outputs
 from hats_core.storage import Location
-from hats_import.shuffle import Outputs
 
 _CELLS_PER_FILE = 1 << 18
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import CatalogError, NotFoundError
+from hats_core.shuffle import Outputs, SortedRun
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.storage import FileInfo, Location, each_file
 from hats_import.builds.job import Job
 from hats_import.builds.pour import Feed, Sink, pour
-from hats_import.shuffle import Outputs, Run
 
 _MEMORY_PER_FILE_BYTE = 2
 
@@ -78,7 +78,7 @@ def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel
 
 def fed_from(
     job: Job, stage: str, table: StoredTable, feeds: Sequence[Feed], tiles: Tiles | None = None
-) -> list[list[Run]]:
+) -> list[list[SortedRun]]:
     """The runs of each feed, from one reading of the columns that they need."""
     needs = [feed.columns for feed in feeds]
     columns = None if None in needs else list(dict.fromkeys(name for names in needs for name in names or ()))

@@ -11,12 +11,12 @@ import pyarrow as pa
 from hats_core.arrays import from_numpy, to_numpy
 from hats_core.errors import ArgumentError, CatalogError, DataError
 from hats_core.format import layout
+from hats_core.shuffle import Ordering, Outputs, Share, SortedRun, key_of, merged, shares
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.partitioning import Partition
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_import.builds.job import Job
 from hats_import.builds.pour import Poured, Sink, pour
-from hats_import.shuffle import Ordering, Outputs, Run, Share, key_of, merged, shares
 
 MOST_TILES = 2_000_000
 PATH_COLUMNS = (layout.ORDER_COLUMN, layout.DIR_COLUMN, layout.PIXEL_COLUMN)
@@ -65,7 +65,7 @@ def check_tile_count(partition: Partition) -> None:
 
 
 def write_tiles(
-    job: Job, runs: Sequence[Run], ordering: Ordering, partition: Partition, sink: Sink
+    job: Job, runs: Sequence[SortedRun], ordering: Ordering, partition: Partition, sink: Sink
 ) -> Poured:
     """Merge the runs into the partition's leaves, and check that each got the rows counted for it."""
     assert sink.writer

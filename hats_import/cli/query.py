@@ -157,7 +157,7 @@ def _deliver(
 ) -> None:
     import pyarrow as pa
 
-    from hats_core.query.files import STREAMED, WRITERS
+    from hats_core.export.files import STREAMED, WRITERS
     from hats_core.storage import Location
 
     catalog = catalog if cone is None else catalog.cone_search(*cone)

@@ -20,7 +20,7 @@ from hats_core.sky.healpix import (
     radec_to_vectors,
 )
 from hats_import.readers.placing import Axis, Faults
-from hats_import.readers.source import MALFORMED, RowError, Source
+from hats_import.readers.source import MALFORMED, InputFile, RowError
 from hats_import.readers.splits import Rules
 from hats_import.readers.text.angles import floats_of
 from hats_import.readers.text.shortcut import Shortcut
@@ -39,7 +39,7 @@ class Cleaner:
 
     def __init__(
         self,
-        source: Source,
+        source: InputFile,
         rules: Rules,
         text_columns: frozenset[str],
         evidence: Evidence,

@@ -14,7 +14,7 @@ from hats_core.storage import Location
 from hats_import.readers import limits
 from hats_import.readers.meaning import described, same_unit
 from hats_import.readers.placing import Axis
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 from hats_import.readers.splits import Rules
 from hats_import.readers.text.layout import UNNAMED
 from hats_import.readers.types.casts import plain_type
@@ -22,7 +22,7 @@ from hats_import.readers.types.common import column_type, is_text
 from hats_import.readers.types.evidence import FILLED, Evidence, Seen
 
 
-def header_fields(source: Source, axes: Sequence[Axis] = ()) -> list[pa.Field]:
+def header_fields(source: InputFile, axes: Sequence[Axis] = ()) -> list[pa.Field]:
     """The columns that a file has by its header and its folders, with the positions under the job's names."""
     renamed = {axis.name_in(source.schema.names, source.location): axis.name for axis in axes}
     fields = [*source.schema, *(source.constants.schema if source.constants else ())]
@@ -33,9 +33,9 @@ def header_fields(source: Source, axes: Sequence[Axis] = ()) -> list[pa.Field]:
     ]
 
 
-def distinct_headers(sources: Sequence[Source]) -> list[Source]:
+def distinct_headers(sources: Sequence[InputFile]) -> list[InputFile]:
     """The first file of each header. Files with equal headers share one schema object."""
-    first: dict[int, Source] = {}
+    first: dict[int, InputFile] = {}
     for source in sources:
         first.setdefault(id(source.schema), source)
     return list(first.values())
@@ -52,7 +52,7 @@ class Columns:
 
     @classmethod
     def of(
-        cls, headers: Sequence[Source], rules: Rules, given: pa.Schema, target: pa.Schema | None
+        cls, headers: Sequence[InputFile], rules: Rules, given: pa.Schema, target: pa.Schema | None
     ) -> Columns:
         """From files with distinct headers, the schema file's columns, and those of a catalog to join."""
         fields, declared = {field.name: field for field in given}, Evidence()
@@ -111,7 +111,7 @@ def _check_unit(
         )
 
 
-def check_against_target(headers: Sequence[Source], axes: Sequence[Axis], target: pa.Schema) -> None:
+def check_against_target(headers: Sequence[InputFile], axes: Sequence[Axis], target: pa.Schema) -> None:
     """Refuse files whose columns are not those of the catalog that they are to join."""
     wanted = [name for name in target.names if name != KEY_COLUMN]
     for source in headers:
@@ -128,7 +128,7 @@ def check_against_target(headers: Sequence[Source], axes: Sequence[Axis], target
 
 
 def missing_column_warnings(
-    headers: Sequence[Source], axes: Sequence[Axis], given: pa.Schema
+    headers: Sequence[InputFile], axes: Sequence[Axis], given: pa.Schema
 ) -> Iterator[str]:
     present = [{field.name for field in header_fields(source, axes)} for source in headers]
     everywhere, anywhere = set.intersection(*present), set.union(*present)

@@ -29,7 +29,7 @@ from hats_import.readers.classes.base import (
 from hats_import.readers.discovery import FORMATS, UNSURE, Discovery, Found
 from hats_import.readers.formats.custom import digest_of, inspect_by_reading, like
 from hats_import.readers.formats.parquet import TILE_COLUMNS, inspect_parquet
-from hats_import.readers.source import BlankFileError, NotATableError, Source
+from hats_import.readers.source import BlankFileError, InputFile, NotATableError
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.streams import Stream, split_name
 from hats_import.readers.text.values import Inference, Notation
@@ -47,7 +47,7 @@ _UNREAD_FORMATS |= {"feather", "arrow", "tar", "tgz"}
 
 def inspect_files(
     found: Discovery, spec: InputSpec, reader: InputReader | None, spare_names: list[str]
-) -> list[Source]:
+) -> list[InputFile]:
     """The sources, in order. Files that prove to hold no table are added to `found.passed_over`."""
     names = (spec.ra_column, spec.dec_column, KEY_COLUMN)
     hints = Hints(spec.encoding, tuple(name for name in names if name), tuple(spare_names))
@@ -66,7 +66,7 @@ def inspect_files(
     return sources
 
 
-def _through_read(files: list[Found], reader: InputReader, spec: InputSpec) -> list[Source]:
+def _through_read(files: list[Found], reader: InputReader, spec: InputSpec) -> list[InputFile]:
     """Sources for a user's own reader, whose files are all taken to be like the first that has rows."""
     if spec.encoding:
         raise ArgumentError(
@@ -121,10 +121,10 @@ def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[Found]:
 
 def _inspected(
     files: list[Found], found: Discovery, reader: BuiltInReader | None, hints: Hints
-) -> tuple[list[Found], list[Source]]:
+) -> tuple[list[Found], list[InputFile]]:
     schemas: dict[bytes, pa.Schema] = {}
 
-    def attempt(file: Found) -> Source | DataError:
+    def attempt(file: Found) -> InputFile | DataError:
         try:
             source = _inspect(file, reader, hints)
             limits.check_schema(source.schema, file.location)
@@ -142,7 +142,7 @@ def _inspected(
         )
 
     results = list(zip(files, each_file(files[0].location, attempt, files), strict=True))
-    tables = [(file, result) for file, result in results if isinstance(result, Source)]
+    tables = [(file, result) for file, result in results if isinstance(result, InputFile)]
     taken = _without_notes(tables, found, hints)
     suffixes = {file.suffix for file, _ in taken}
     for file, error in results:
@@ -156,8 +156,8 @@ def _inspected(
 
 
 def _without_notes(
-    tables: list[tuple[Found, Source]], found: Discovery, hints: Hints
-) -> list[tuple[Found, Source]]:
+    tables: list[tuple[Found, InputFile]], found: Discovery, hints: Hints
+) -> list[tuple[Found, InputFile]]:
     """Leave out prose and lists of files, which can parse as tables but share no column with the data."""
     doubtful = {file for file, _ in tables if not file.is_named and file.suffix not in FORMATS}
     if not doubtful:
@@ -174,7 +174,7 @@ def _without_notes(
     return kept
 
 
-def _inspect(file: Found, reader: BuiltInReader | None, hints: Hints) -> Source:
+def _inspect(file: Found, reader: BuiltInReader | None, hints: Hints) -> InputFile:
     if file.in_catalog and (reader is None or getattr(reader, "column_names", None) is None):
         return inspect_parquet(file.location, file.info, without=TILE_COLUMNS)
     if reader is None and file.suffix in _UNREAD_FORMATS:
@@ -213,7 +213,7 @@ def _warn_of_twins(files: list[Found], found: Discovery) -> None:
             return
 
 
-def _with_folder_values(files: list[Found], sources: list[Source]) -> list[Source]:
+def _with_folder_values(files: list[Found], sources: list[InputFile]) -> list[InputFile]:
     values = [dict(file.folder_values) for file in files]
     if not any(values):
         return sources

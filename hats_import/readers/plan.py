@@ -12,7 +12,7 @@ from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
 from hats_import.readers.columns import Columns, distinct_headers, text_warnings
 from hats_import.readers.rejected import finished, rejected_columns
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 from hats_import.readers.splits import Split
 from hats_import.readers.types.common import is_text
 from hats_import.readers.types.evidence import Evidence
@@ -24,7 +24,7 @@ Report = Mapping[str, Any]
 class InputPlan:
     """What will be read. Until it is settled, its schema rests on headers and samples."""
 
-    files: Sequence[Source]
+    files: Sequence[InputFile]
     passed_over: list[tuple[Location, str]]
     schema: pa.Schema
     ra_column: str | None
@@ -86,7 +86,7 @@ class InputPlan:
             rejected_schema=rejected_columns(schema, rejects),
         )
 
-    def _uncut(self, files: set[Source]) -> list[Split]:
+    def _uncut(self, files: set[InputFile]) -> list[Split]:
         splits: list[Split] = []
         for split in self.splits:
             if split.sources[0] not in files:

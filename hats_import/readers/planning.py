@@ -27,7 +27,7 @@ from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.inspection import inspect_files
 from hats_import.readers.placing import Axis
 from hats_import.readers.plan import InputPlan
-from hats_import.readers.source import RowError, Source
+from hats_import.readers.source import InputFile, RowError
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.splits import Rules, Split, divide
 from hats_import.readers.types.casts import arrow_type, plain_type
@@ -96,7 +96,7 @@ def _reader(spec: InputSpec) -> InputReader | None:
 
 
 def _axes(
-    spec: InputSpec, found: Discovery, headers: Sequence[Source], given: pa.Schema
+    spec: InputSpec, found: Discovery, headers: Sequence[InputFile], given: pa.Schema
 ) -> tuple[tuple[Axis, ...], str | None]:
     """The position columns, as the first file that shows any has them, and their frame if it is special."""
     ra, dec, frame = spec.ra_column, spec.dec_column, None
@@ -129,7 +129,7 @@ def _axes(
     return (Axis(ra, False, frame is None, units.get(ra)), Axis(dec, True, False, units.get(dec))), frame
 
 
-def _has_only_keys(source: Source) -> bool:
+def _has_only_keys(source: InputFile) -> bool:
     """Whether a file has `_healpix_29`, and no two columns that could be positions under other names."""
     kinds = [field.type for field in header_fields(source)]
     open_kinds = [kind for kind in kinds if pa.types.is_floating(kind) or kind == pa.null()]
@@ -139,7 +139,7 @@ def _has_only_keys(source: Source) -> bool:
 def _rules(
     spec: InputSpec,
     reader: InputReader | None,
-    headers: Sequence[Source],
+    headers: Sequence[InputFile],
     axes: tuple[Axis, ...],
     given: pa.Schema,
 ) -> Rules:
@@ -167,7 +167,7 @@ def _rules(
     )
 
 
-def _header_warnings(spec: InputSpec, headers: Sequence[Source], axes: Sequence[Axis]) -> Iterator[str]:
+def _header_warnings(spec: InputSpec, headers: Sequence[InputFile], axes: Sequence[Axis]) -> Iterator[str]:
     """Check what each header says of the positions."""
     if not axes and not spec.use_healpix_29:
         yield f"The input has no position columns, so its rows are placed by {KEY_COLUMN} alone."
@@ -184,7 +184,7 @@ def _header_warnings(spec: InputSpec, headers: Sequence[Source], axes: Sequence[
                 yield f"The unit of {axis.name}, {unit!r}, is not known, so it is taken to be degrees."
 
 
-def _sample(sources: Sequence[Source], headers: Sequence[Source], rules: Rules) -> Evidence:
+def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: Rules) -> Evidence:
     """What the first rows of some files show. Equal headers that leave nothing open need no sample."""
     evidence = Evidence()
     texts = [source for source in sources if source.notation]
@@ -201,7 +201,7 @@ def _sample(sources: Sequence[Source], headers: Sequence[Source], rules: Rules) 
     return evidence
 
 
-def _converts(source: Source, rules: Rules) -> bool:
+def _converts(source: InputFile, rules: Rules) -> bool:
     fields = [source.schema.field(axis.name_in(source.schema.names, source.location)) for axis in rules.axes]
     return any(
         axis.scale(f, source.location) not in (None, 1) for axis, f in zip(rules.axes, fields, strict=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hats_core.errors import DataError
 from hats_import.readers.cleaning import Cleaner
-from hats_import.readers.source import MiscutError, RowError, Source
+from hats_import.readers.source import InputFile, MiscutError, RowError
 from hats_import.readers.splits import Split
 from hats_import.readers.types.casts import conform
 from hats_import.readers.types.common import common_type
@@ -82,7 +82,7 @@ class SplitReading:
                     held_bytes = held_rows = 0
         yield from self._joined(held)
 
-    def _cleaned(self, source: Source) -> Iterator[tuple[Piece, int]]:
+    def _cleaned(self, source: InputFile) -> Iterator[tuple[Piece, int]]:
         split = self._split
         cleaner = Cleaner(source, split.rules, split.text_columns, self._evidence, self._rejects)
         try:

@@ -44,7 +44,7 @@ class MiscutError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Source:
+class InputFile:
     """One input file.
 
     A source with a `notation` yields its cells as text. They are to be parsed as the types in

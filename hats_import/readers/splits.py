@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hats_core._version import __version__
 from hats_import.readers.placing import Axis
-from hats_import.readers.source import Source, Span
+from hats_import.readers.source import InputFile, Span
 
 _LEAST_SPLIT_BYTES = 1 << 20  # below this, sharing a job between workers gains nothing
 _MOST_FILES = 256  # in one split: opening them takes time, however small they are
@@ -37,7 +37,7 @@ class Rules:
 class Split:
     """One span of one file, or several whole files."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[InputFile, ...]
     span: Span
     rules: Rules
     chunk_bytes: int
@@ -59,12 +59,12 @@ def _digest(*values: object) -> str:
 
 
 def divide(
-    sources: Sequence[Source], chunk_bytes: int, workers: int
-) -> Iterator[tuple[tuple[Source, ...], Span]]:
+    sources: Sequence[InputFile], chunk_bytes: int, workers: int
+) -> Iterator[tuple[tuple[InputFile, ...], Span]]:
     """Cut large files and group small ones, in order, into parts of about `chunk_bytes` in memory."""
     total = sum(map(_bytes, sources))
     target = min(chunk_bytes, max(total // workers, _LEAST_SPLIT_BYTES))
-    group: list[Source] = []
+    group: list[InputFile] = []
     group_bytes = 0
     for source in sources:
         nbytes = _bytes(source)
@@ -84,5 +84,5 @@ def divide(
         yield tuple(group), None
 
 
-def _bytes(source: Source) -> int:
+def _bytes(source: InputFile) -> int:
     return source.estimated_bytes + 8 * source.estimated_rows

@@ -7,9 +7,9 @@ import pytest
 
 import hats_core
 from hats_core import ArgumentError, CatalogExistsError, DataError, HatsWarning
+from hats_core.shuffle import levels
 from hats_import import ImportArguments, pipeline
 from hats_import.catalog.file_readers import InputReader
-from hats_import.shuffle import levels
 from tests.support.catalogs import (
     all_rows,
     assert_sound,

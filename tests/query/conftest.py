@@ -2,7 +2,7 @@ import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from hats_core.query.workspace import Workspace
+from hats_core.query.plan.workspace import Workspace
 from tests.query.skies import KEY, rewritten, shuffled, sky, stored
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import hats_core
 from hats_core import ArgumentError, LimitError
-from hats_core.query import full_join
+from hats_core.query.join import full_join
 from tests.query.skies import (
     arcsec_between,
     assert_pairs,

@@ -4,7 +4,7 @@ import pytest
 
 import hats_core
 from hats_core import ArgumentError, CatalogExistsError, DataError
-from hats_core.query.workspace import Workspace
+from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.pixels import Tiles
 from tests.query.skies import ids, leaves, stored
 from tests.support.catalogs import assert_margin_bounds, assert_sound, collected, snapshot
@@ -47,13 +47,13 @@ def test_memory_does_not_follow_the_tile(tmp_path, monkeypatch):
     table = survey(400_000, spots=[(45, 40, 2)], halo=0)
     source = stored(table, tmp_path / "cat", 10**6, row_group_kwargs={"num_rows": 100_000})
     monkeypatch.setattr(Workspace, "of", classmethod(lambda cls, executor: cls(200_000, 400_000, 400_000)))
-    held, checked = [], hats_core.query.writing._Writer._checked
+    held, checked = [], hats_core.query.runtime.writing._Writer._checked
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes())
         return checked(*arguments)
 
-    monkeypatch.setattr("hats_core.query.writing._Writer._checked", watched)
+    monkeypatch.setattr("hats_core.query.runtime.writing._Writer._checked", watched)
     before = pa.total_allocated_bytes()
     source.write_catalog(tmp_path / "out", margin_threshold=60, row_group_kwargs={"num_rows": 5000})
     assert source.npartitions == 1 and len(held) > 20

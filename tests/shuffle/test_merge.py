@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hats_core.shuffle import Checkpoints, Ordering, Outputs, RunWriter, even_cuts, levels, merged, shares
+from hats_core.shuffle.ranges import deepest_overlap
 from hats_core.storage import Location
-from hats_import.shuffle import Ordering, Outputs, RunWriter, Workspace, even_cuts, levels, merged, shares
-from hats_import.shuffle.ranges import deepest_overlap
 from tests.support.catalogs import small_chunks
 
 VALUES = {
@@ -84,7 +84,7 @@ def test_merge_levels_narrow_only_runs_that_overlap(tmp_path, monkeypatch, in_or
     table = pa.table({"key": np.sort(keys) if in_order else keys, "row": np.arange(6000)})
     ordering, folder = Ordering(table.schema, ("key",)), Location.of(tmp_path)
     runs = as_runs(tmp_path, table, ordering, 200, 16_000)
-    workspace = Workspace(folder, folder / "records", folder, small_chunks(16_000), None)
+    workspace = Checkpoints(folder, folder / "records", folder, small_chunks(16_000), None)
     narrowed = levels.narrowed(workspace, "merge", runs, ordering)
     assert deepest_overlap(narrowed, ordering) <= 4
     assert (narrowed == runs) == in_order

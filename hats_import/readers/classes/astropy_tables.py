@@ -27,7 +27,7 @@ from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.fits import FitsOptions, inspect_fits
 from hats_import.readers.formats.votable import inspect_votable
 from hats_import.readers.frames import from_astropy, to_frame
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
 
@@ -89,7 +89,7 @@ class FitsReader(BuiltInReader):
             self.hdu_index, kept, tuple(sorted(self.skip_column_names or ())), self.flatten_tensors
         )
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         if self._needs_astropy:
             return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "fits")
         return inspect_fits(location, info, replace(self._options(), encoding=hints.encoding))
@@ -133,7 +133,7 @@ class AstropyEcsvReader(BuiltInReader):
         tables = (table.select(read_columns or table.column_names) for table in typed_tables(source))
         return map(to_frame, rebatched(tables, self._most_rows() or 2**62))
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         if not set(self.kwargs) <= {"include_names", "encoding"}:
             return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "ecsv")
         columns, encoding = names_or_none(self.kwargs.get("include_names")), self.kwargs.get("encoding")
@@ -171,7 +171,7 @@ class VOTableReader(BuiltInReader):
         source = inspect_votable(*existing(input_file), read_columns or self.column_names)
         return rebatched(typed_tables(source), self.chunksize)
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         return inspect_votable(location, info, self.column_names)
 
 

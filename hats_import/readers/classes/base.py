@@ -16,7 +16,7 @@ from hats_core.format.voparquet import field_meaning
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers import limits
 from hats_import.readers.meaning import with_meanings
-from hats_import.readers.source import MALFORMED, RowError, Source
+from hats_import.readers.source import MALFORMED, InputFile, RowError
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.values import Inference, parse
 
@@ -72,7 +72,7 @@ class BuiltInReader(InputReader):
     upath_kwargs: StorageOptions | None = None
 
     @abstractmethod
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         """Read the header of one file."""
 
     def _declared_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
@@ -162,7 +162,7 @@ def rebatched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 
 def typed_tables(
-    source: Source, types: Mapping[str, pa.DataType] | None = None, rows: int | None = None
+    source: InputFile, types: Mapping[str, pa.DataType] | None = None, rows: int | None = None
 ) -> Iterator[pa.Table]:
     """The rows of a file with their text parsed, for a `read` method. Each table's types are its own."""
     declared, done = {field.name: field.type for field in source.schema} | dict(types or {}), 0

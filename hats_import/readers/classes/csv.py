@@ -29,7 +29,7 @@ from hats_import.readers.formats.custom import digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.frames import to_frame, to_table
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 from hats_import.readers.streams import COMPRESSIONS, Stream
 from hats_import.readers.text.layout import SPACES, TextOptions
 from hats_import.readers.text.values import NULL_WORDS, Notation, null_where, strings
@@ -169,7 +169,7 @@ class CsvReader(BuiltInReader):
             types[names[key] if isinstance(key, int) and key < len(names) else key] = arrow_type(kind, key)
         return {name: types[name] for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         given = self.kwargs
         encoding = given.get("encoding") or hints.encoding
         is_plain = all(_WITHOUT_PANDAS.get(name, lambda _: False)(value) for name, value in given.items())

@@ -24,7 +24,7 @@ from hats_import.readers.classes.base import (
 from hats_import.readers.formats.custom import digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.parquet import read_schema_file
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
 from hats_import.readers.text.values import Notation, null_where, strings
@@ -84,7 +84,7 @@ class CsvPyarrowReader(BuiltInReader):
         types = {field.name: field.type for field in self._schema() if field.type != pa.null()} | own
         return {name: plain_type(types[name]) for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         names = names_or_none(self._schema().names)
         if self.read_options or self.convert_options or self.kwargs:
             convert = self.convert_options or arrow_csv.ConvertOptions()

@@ -22,7 +22,7 @@ from hats_import.readers.classes.base import (
 )
 from hats_import.readers.formats.parquet import inspect_parquet
 from hats_import.readers.frames import to_frame
-from hats_import.readers.source import Source
+from hats_import.readers.source import InputFile
 
 
 class ParquetPyarrowReader(BuiltInReader):
@@ -71,7 +71,7 @@ class ParquetPyarrowReader(BuiltInReader):
                     pa.Table.from_batches([each]) for each in file.iter_batches(self.chunksize, **options)
                 )
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> Source:
+    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         return inspect_parquet(location, info, names_or_none(self.column_names), options=self.kwargs)
 
 

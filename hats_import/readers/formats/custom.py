@@ -16,7 +16,7 @@ from hats_core.errors import DataError, HatsError
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.frames import to_table
-from hats_import.readers.source import Source, Span
+from hats_import.readers.source import InputFile, Span
 from hats_import.readers.streams import Stream, undecodable
 from hats_import.readers.text.values import Notation
 
@@ -24,7 +24,7 @@ Read = Callable[[Location], Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CustomSource(Source):
+class CustomSource(InputFile):
     """Its `schema` is that of the first rows that were looked at, and may be another file's."""
 
     read: Read

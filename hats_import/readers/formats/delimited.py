@@ -18,9 +18,9 @@ from hats_import.readers.meaning import described
 from hats_import.readers.source import (
     MALFORMED,
     BlankFileError,
+    InputFile,
     MiscutError,
     RowError,
-    Source,
     Span,
     even_spans,
 )
@@ -45,7 +45,7 @@ _NO_TEXT = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TextSource(Source):
+class TextSource(InputFile):
     stream: Stream
     cutter: Cutter
     body: int  # the byte at which the rows begin

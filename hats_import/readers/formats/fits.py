@@ -16,7 +16,7 @@ from hats_import.readers import limits
 from hats_import.readers.formats.fits_columns import FitsColumn, table_columns
 from hats_import.readers.formats.fits_header import Header, headers
 from hats_import.readers.meaning import described
-from hats_import.readers.source import NotATableError, Source, Span, even_spans
+from hats_import.readers.source import InputFile, NotATableError, Span, even_spans
 from hats_import.readers.streams import Stream, undecodable
 
 _BLOCK_BYTES = 1 << 20  # rows are turned into columns while they are in the cache
@@ -35,7 +35,7 @@ class FitsOptions:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FitsSource(Source):
+class FitsSource(InputFile):
     stream: Stream
     options: FitsOptions
     columns: tuple[FitsColumn, ...]

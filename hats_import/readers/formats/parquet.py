@@ -21,7 +21,7 @@ from hats_core.format.voparquet import CONTENT_KEY
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import FileInfo, Location
 from hats_import.readers.meaning import astropy_meanings, votable_meanings, with_meanings
-from hats_import.readers.source import Source, Span
+from hats_import.readers.source import InputFile, Span
 from hats_import.readers.streams import PEEK_BYTES
 from hats_import.readers.types.casts import plain_type
 
@@ -59,7 +59,7 @@ class _Opened(ParquetSource):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ParquetInput(Source):
+class ParquetInput(InputFile):
     columns: tuple[str, ...] | None
     options: Mapping[str, Any]
     group_starts: np.ndarray  # the first row of each row group, and then the number of rows

@@ -17,7 +17,7 @@ from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.frames import from_astropy
 from hats_import.readers.meaning import described, local_name, votable_meaning
-from hats_import.readers.source import NotATableError, RowError, Source, Span
+from hats_import.readers.source import InputFile, NotATableError, RowError, Span
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.values import Notation, null_where
 
@@ -30,7 +30,7 @@ _PYTHON_BYTES_PER_CELL = 64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class VOTableSource(Source):
+class VOTableSource(InputFile):
     stream: Stream
     names: tuple[str, ...]  # of every field, kept or not
     nulls: tuple[str | None, ...]  # the value that stands for null in each

@@ -1,0 +1,1 @@
+"""pandas, Astropy and nested columns, to and from Arrow."""

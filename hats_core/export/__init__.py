@@ -1,0 +1,1 @@
+"""Rows as one file, in a format that other tools read."""

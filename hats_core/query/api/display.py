@@ -1,0 +1,60 @@
+"""A catalog described as text and as HTML, from what opening it has already read."""
+
+from __future__ import annotations
+
+from html import escape
+
+import pyarrow as pa
+
+from hats_core.convert.columns import nested_fields
+from hats_core.errors import counted, printable
+from hats_core.format.voparquet import field_meaning
+
+_MOST_COLUMNS = 40
+
+
+def heading(name: str, kind: str, rows: int | None, partitions: int | None, schema: pa.Schema) -> str:
+    """The counts that are None are not known without reading."""
+    counts = {"row": rows, "partition": partitions, "column": len(schema)}
+    facts = [counted(count, noun) for noun, count in counts.items() if count is not None]
+    return printable(f"Catalog {name} ({kind}): {', '.join(facts)}; lazy, until compute() or head()")
+
+
+def _cells(schema: pa.Schema) -> list[list[str]]:
+    lines = [
+        [
+            field.name,
+            _type_name(field.type),
+            *(field_meaning(field).get(key, "") for key in ("unit", "description")),
+        ]
+        for field in list(schema)[:_MOST_COLUMNS]
+    ]
+    if len(schema) > _MOST_COLUMNS:
+        lines.append([f"and {len(schema) - _MOST_COLUMNS} more", "", "", ""])
+    return [[printable(" ".join(cell.split())) for cell in line] for line in lines]
+
+
+def _type_name(kind: pa.DataType) -> str:
+    return (
+        f"nested<{', '.join(field.name for field in inner)}>" if (inner := nested_fields(kind)) else str(kind)
+    )
+
+
+def as_text(title: str, schema: pa.Schema) -> str:
+    lines = [line[:3] for line in _cells(schema)]
+    widths = [min(max(map(len, column)), 32) for column in zip(*lines, strict=True)]
+    padded = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n  ".join([title, *padded])
+
+
+def as_html(title: str, schema: pa.Schema) -> str:
+    def row(tag: str, cells: list[str]) -> str:
+        return (
+            "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells) + "</tr>"
+        )
+
+    body = "".join(row("td", cells) for cells in _cells(schema))
+    head = row("th", ["column", "type", "unit", "description"])
+    return (
+        f"<div><p><b>{escape(title)}</b></p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
+    )

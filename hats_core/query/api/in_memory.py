@@ -1,0 +1,227 @@
+"""Make a catalog of a table that is in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Column, Floats, Ints, contiguous, from_numpy, row_bytes, sum_by_key
+from hats_core.convert.angles import radius_in_arcsec
+from hats_core.convert.astropy_tables import from_astropy_table
+from hats_core.convert.frames import to_table
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import ArgumentError, DataError, require_columns
+from hats_core.format.properties import Properties
+from hats_core.format.provenance import checked_properties
+from hats_core.format.voparquet import field_meaning
+from hats_core.positions import find_position_columns, position_frame
+from hats_core.query.api.origin import Margin, Origin
+from hats_core.query.catalog import Catalog
+from hats_core.query.plan.base import Shape
+from hats_core.query.plan.rows import Rows, concatenate
+from hats_core.query.plan.sources import Held
+from hats_core.query.runtime.running import refuse_unknown
+from hats_core.sky import healpix
+from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
+from hats_core.sky.margins import near_edge, rows_near_tiles
+from hats_core.sky.matching import Points
+from hats_core.sky.partitioning import Histogram, Tiling, choose_tiles
+from hats_core.sky.pixels import Pixel
+from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges, sorted_keys_within
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class MemoryOptions(TypedDict, total=False):
+    ra_column: str | None
+    dec_column: str | None
+    catalog_name: str
+    catalog_type: str
+    lowest_order: int
+    highest_order: int | None
+    drop_empty_siblings: bool
+    partition_rows: int | None
+    partition_bytes: int | None
+    margin_threshold: Any
+    schema: pa.Schema | None
+    addl_hats_properties: Mapping[str, Any] | None
+
+
+def from_dataframe(dataframe: pd.DataFrame | pa.Table, **options: Unpack[MemoryOptions]) -> Catalog:
+    """Make a catalog of a pandas frame or an Arrow table, ready to search, match or write.
+
+    Parameters
+    ----------
+    dataframe
+        A named index becomes a column; an unnamed one is dropped.
+    ra_column, dec_column : str, optional
+        Found by their names if left out. They are in degrees, unless their unit says otherwise.
+    catalog_name, catalog_type : str, optional
+        The name gives the default suffix in a match. The type is ``object``, ``source`` or ``map``.
+    partition_rows, partition_bytes : int, optional
+        The most that a partition may hold; by default a million rows.
+    lowest_order, highest_order, drop_empty_siblings : optional
+        As in an import.
+    margin_threshold : float or None, default 5
+        The width of the margin in arcseconds. Matches are complete whatever it is.
+    schema : pyarrow.Schema, optional
+        Types to cast the columns to.
+    addl_hats_properties : mapping, optional
+        Such as ``hats_frame``. These may also be given as arguments of their own.
+    """
+    if not isinstance(dataframe, pa.Table) and not hasattr(dataframe, "iloc"):
+        raise ArgumentError(
+            f"from_dataframe takes a pandas frame or an Arrow table, not {type(dataframe).__name__}."
+        )
+    table = dataframe if isinstance(dataframe, pa.Table) else to_table(dataframe)
+    return _catalog(table, "from_dataframe", _extra_properties(options, "from_dataframe"), options)
+
+
+def from_astropy(table: Any, **options: Unpack[MemoryOptions]) -> Catalog:
+    """Make a catalog of an astropy table, keeping units and descriptions. Options: as `from_dataframe`.
+
+    Masked values become nulls. A `SkyCoord` column becomes the columns ``ra`` and ``dec``, in ICRS.
+    """
+    if not hasattr(table, "colnames"):
+        raise ArgumentError(f"from_astropy takes an astropy table, not {type(table).__name__}.")
+    extra = _extra_properties(options, "from_astropy")
+    converted, pairs = from_astropy_table(table, extra.frame)
+    if len(pairs) == 1 and not options.get("ra_column") and not options.get("dec_column"):
+        options["ra_column"], options["dec_column"] = pairs[0]
+    return _catalog(converted, "from_astropy", extra, options)
+
+
+def _extra_properties(options: Mapping[str, Any], where: str) -> Properties:
+    loose = {name: value for name, value in options.items() if name.startswith(("hats_", "obs_"))}
+    refuse_unknown(options, [*MemoryOptions.__annotations__, *loose], where)
+    return checked_properties({**loose, **(options.get("addl_hats_properties") or {})})
+
+
+def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptions) -> Catalog:
+    table = _cast(table, options.get("schema")).replace_schema_metadata()
+    table = table.drop_columns([KEY_COLUMN] if KEY_COLUMN in table.column_names else [])
+    ra, dec = find_position_columns(table.schema, options.get("ra_column"), options.get("dec_column"))
+    table = _in_degrees(_in_degrees(table, ra), dec)
+    table = pa.Table.from_arrays(list(map(_with_null_fields, table.columns)), schema=table.schema)
+    points = Points(*LeafReader(table.schema, (ra, dec), None).positions(table))
+    if len(bad := np.flatnonzero(~points.valid)):
+        raise DataError(
+            f"{len(bad):,} rows have no valid position; the first is row {bad[0]}, "
+            f"with {ra}={points.ra[bad[0]]} "
+            f"and {dec}={points.dec[bad[0]]}. Drop or correct them."
+        )
+    kind = getattr(kind := options.get("catalog_type", "object"), "value", kind)
+    if kind not in ("object", "source", "map"):
+        raise ArgumentError(f"catalog_type must be object, source or map, not {kind!r}.")
+    # Taken even if sorted already, so that a later change to the user's table does not reach the catalog.
+    keys = healpix.radec_to_cells(*points)
+    rows = Rows(table, keys, points).select(np.argsort(keys, kind="stable"))
+    source = Held(Shape(table.schema, position_columns=(ra, dec)), _tiled(rows, _tiling(options)))
+    properties = extra.replace(
+        name=options.get("catalog_name", name),
+        product_type=kind,
+        total_rows=len(table),
+        ra_column=ra,
+        dec_column=dec,
+        healpix_column=KEY_COLUMN,
+        healpix_order=KEY_ORDER,
+        frame=extra.get("hats_frame") or position_frame(table.schema, ra, dec),
+    )
+    width = options.get("margin_threshold", 5.0)
+    arcsec = None if width is None or width == 0 else radius_in_arcsec(width, "margin_threshold")
+    margin = partial(_margin, source, properties, arcsec) if arcsec else None
+    return Catalog(source, Origin(source, properties, open_margin=margin), properties)
+
+
+def _cast(table: pa.Table, schema: pa.Schema | None) -> pa.Table:
+    if schema is None:
+        return table
+    require_columns(set(schema.names) - {KEY_COLUMN}, table.column_names, "the table, yet schema names it")
+    try:
+        return table.cast(
+            pa.schema(schema.field(f.name) if f.name in schema.names else f for f in table.schema)
+        )
+    except (pa.ArrowException, ValueError) as error:
+        raise ArgumentError(f"The table does not fit the schema: {str(error).rstrip('.')}.") from None
+
+
+def _with_null_fields(column: pa.ChunkedArray) -> Column:
+    """Arrow lets a null struct hide values, which nested-pandas would take for another row's."""
+    if not (pa.types.is_struct(column.type) and column.null_count):
+        return column
+    whole = contiguous(column)
+    return pa.StructArray.from_arrays(whole.flatten(), fields=list(whole.type), mask=whole.is_null())
+
+
+def _in_degrees(table: pa.Table, name: str) -> pa.Table:
+    field = table.field(name)
+    if not any(test(field.type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_null)):
+        raise DataError(f"The column {name!r} holds {field.type}, not numbers. Convert it to degrees first.")
+    unit = field_meaning(field).get("unit", "deg")
+    if unit.lower() in ("deg", "degree", "degrees"):
+        return table
+    from astropy.units import Unit
+
+    try:
+        scale = Unit({"h": "hourangle"}.get(unit, unit)).to("deg")
+    except ValueError:
+        raise DataError(f"The column {name!r} is in {unit}, which is no angle. Correct its unit.") from None
+    degrees = table[name].cast(pa.float64()).to_numpy() * scale
+    field = pa.field(name, pa.float64(), metadata={**field.metadata, b"unit": b"deg"})
+    return table.set_column(table.column_names.index(name), field, from_numpy(degrees))
+
+
+def _tiling(options: MemoryOptions) -> Tiling:
+    rows, nbytes = options.get("partition_rows"), options.get("partition_bytes")
+    lowest, highest = options.get("lowest_order", 0), options.get("highest_order")
+    if rows is not None and nbytes is not None:
+        raise ArgumentError("Give one of partition_rows and partition_bytes, not both.")
+    threshold = next(size for size in (rows, nbytes, Tiling.threshold) if size is not None)
+    if threshold < 1 or not 0 <= lowest <= (lowest if highest is None else highest) <= KEY_ORDER:
+        raise ArgumentError(
+            "The partition size must be positive, and 0 <= lowest_order <= highest_order <= 29."
+        )
+    return Tiling(
+        threshold, nbytes is not None, lowest, highest, None, options.get("drop_empty_siblings", True)
+    )
+
+
+def _tiled(rows: Rows, tiling: Tiling) -> dict[Pixel, Rows]:
+    sizes: Floats = np.broadcast_to(row_bytes(rows.table) + 8 if tiling.by_bytes else 0.0, len(rows))
+
+    def count(ranges: Ints, order: int) -> Histogram:
+        which = sorted_keys_within(rows.keys, ranges)
+        cells = rows.keys[which] >> healpix.key_shift(order)
+        return Histogram(
+            order, *sum_by_key(cells), sum_by_key(cells, np.ceil(sizes[which]).astype(np.int64))[1]
+        )
+
+    tiles = choose_tiles(count(WHOLE_SKY, tiling.map_order), count, tiling).tiles
+    return {tile: rows.within(pixel_to_ranges(tile)) for tile in tiles}
+
+
+def _margin(source: Held, main: Properties, arcsec: float) -> Margin:
+    tiles = source.tiles.with_empty_sky()
+    found: dict[Pixel, list[Rows]] = {}
+    for home, rows in source.parts.items():
+        edge = rows.select(near_edge(rows.keys, home, arcsec))
+        near, targets = rows_near_tiles(*edge.positions, home, tiles, arcsec)
+        for target in np.unique(targets).tolist():
+            found.setdefault(tiles[target], []).append(edge.select(np.sort(near[targets == target])))
+    plan = Held(
+        replace(source.shape, placed=False), {tile: concatenate(parts) for tile, parts in found.items()}
+    )
+    properties = main.replace(
+        name=f"{main.name}_margin",
+        product_type="margin",
+        primary_table=main.name,
+        margin_arcsec=arcsec,
+        total_rows=sum(map(len, plan.parts.values())),
+    )
+    return Margin(plan, properties)

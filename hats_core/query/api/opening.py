@@ -1,0 +1,130 @@
+"""Open a stored table or collection as a lazy catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from hats_core.arrays import empty_table
+from hats_core.convert.columns import column_paths
+from hats_core.dataset import StoredCollection, StoredTable, open_stored, open_table
+from hats_core.errors import ArgumentError, require_columns
+from hats_core.query.api.origin import Margin, Origin, beside, stored_margin
+from hats_core.query.api.searches import Search
+from hats_core.query.catalog import Catalog
+from hats_core.query.plan.base import Plan
+from hats_core.query.plan.filters import ArrowFilter
+from hats_core.query.plan.sources import IndexScan, Scan
+from hats_core.query.plan.steps import selected
+from hats_core.query.runtime.running import refuse_unknown
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.storage import Location, PathLike, StorageOptions
+
+
+def open_catalog(
+    path: PathLike,
+    *,
+    columns: Sequence[Any] | str | None = None,
+    margin_cache: PathLike | None = None,
+    search_filter: Search | None = None,
+    filters: Sequence[Any] | None = None,
+    error_empty_filter: bool = True,
+    storage_options: StorageOptions | None = None,
+    **refused: Any,
+) -> Catalog:
+    """Open a table of any kind, a collection or an extension file. No rows are read.
+
+    Parameters
+    ----------
+    path
+        A folder or URL, or a properties file in one.
+    columns
+        Names, among which ``nest.field`` is one field of a nested column and ``...`` stands for the
+        default columns; or ``"all"``. The position columns are always added. By default, those of
+        ``hats_cols_default``, or else all.
+    margin_cache
+        A margin's path, or its name in the collection. By default, the collection's default margin.
+    search_filter
+        A search to apply at once, such as ``ConeSearch(180, 10, 60)``.
+    filters
+        Conditions as `pyarrow.parquet.read_table` takes them, such as ``[("mag", "<", 19)]``. They may
+        name columns that are not selected.
+    error_empty_filter
+        Whether it is an error if `search_filter` touches no partition.
+    storage_options
+        For fsspec. They go to the store of `path` alone.
+    """
+    refuse_unknown(refused, ["margin_cache", "columns", "search_filter", "storage_options"], "open_catalog")
+    stored = open_stored(path, storage_options)
+    collection, table = (stored, stored.main) if isinstance(stored, StoredCollection) else (None, stored)
+    source = IndexScan(table) if table.kind == "index" else Scan(table)
+    _ = source.tiles  # a damaged list is reported now
+    origin = Origin(
+        source, table.properties, table, collection, _margin_opener(table, collection, margin_cache)
+    )
+    plan = _filtered(source, filters) if filters is not None else source
+    if (names := _chosen_columns(table, columns)) is not None:
+        plan = selected(plan, names)
+    catalog = Catalog(plan, origin, table.properties)
+    if search_filter is not None:
+        catalog = catalog.search(search_filter)
+        if error_empty_filter and not catalog.npartitions:
+            raise ArgumentError(
+                f"{table.location} has no rows in the region. Pass error_empty_filter=False to go on."
+            )
+    return catalog
+
+
+def _chosen_columns(table: StoredTable, columns: Any) -> list[str] | None:
+    defaults = list(table.properties.default_columns)
+    if isinstance(columns, str):
+        if columns != "all":
+            raise ArgumentError(
+                f"columns must be a list of names or 'all'. For one column, write [{columns!r}]."
+            )
+        return None
+    if columns is None and not defaults:
+        return None
+    names: list[Any] = [...] if columns is None else list(columns)
+    if any(name is ... for name in names):
+        where = f"{table.location}, yet hats_cols_default names it (give columns= to open it all the same)"
+        require_columns(defaults, column_paths(table.schema), where)
+        defaults = defaults or table.schema.names
+        names = [each for name in names for each in (defaults if name is ... else [name])]
+    return [*names, *(table.reader.position_columns or ())]
+
+
+def _filtered(plan: Plan, filters: Sequence[Any]) -> Plan:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        terms = [term for each in filters for term in ([each] if isinstance(each[0], str) else each)]
+        names = tuple(dict.fromkeys(term[0] for term in terms if term[0] != KEY_COLUMN))
+        require_columns(names, plan.shape.schema.names, "the catalog")
+        condition = pq.filters_to_expression(list(filters))
+        empty_table(plan.shape.result_schema).filter(condition)
+    except ArgumentError:
+        raise
+    except (pa.ArrowException, TypeError, ValueError, IndexError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ArgumentError(
+            f"filters must be a list like [('mag', '<', 19)] that fits the columns: {reason}."
+        ) from None
+    return ArrowFilter(plan, condition, names)
+
+
+def _margin_opener(
+    table: StoredTable, collection: StoredCollection | None, given: PathLike | None
+) -> Callable[[], Margin] | None:
+    if collection and (given is None or str(given) in collection.properties.margins):
+        name = collection.properties.default_margin if given is None else str(given)
+        return partial(_open_margin, table, collection.location, name) if name else None
+    if given is None:
+        return None
+    return partial(_open_margin, table, beside(table.location, given), ".")
+
+
+def _open_margin(table: StoredTable, folder: Location, reference: str) -> Margin:
+    return stored_margin(table, open_table(folder.resolve(reference)))

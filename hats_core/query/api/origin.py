@@ -1,0 +1,101 @@
+"""What a catalog was opened from: its properties, and the margin and indexes that open on first use."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hats_core.dataset import StoredCollection, StoredTable
+from hats_core.errors import CatalogError, HatsWarning
+from hats_core.format.properties import Properties
+from hats_core.query.plan.base import Plan
+from hats_core.query.plan.sources import Scan
+from hats_core.query.plan.steps import Rename, Select
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.storage import Location, PathLike
+
+
+class Margin(NamedTuple):
+    plan: Plan
+    properties: Properties
+
+    @property
+    def arcsec(self) -> float:
+        return self.properties.margin_arcsec or 0
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    source: Plan
+    properties: Properties
+    table: StoredTable | None = None
+    collection: StoredCollection | None = None
+    open_margin: Callable[[], Margin] | None = None
+
+    @cached_property
+    def margin(self) -> Margin | None:
+        return self.open_margin() if self.open_margin else None
+
+    def keeps_all_rows(self, plan: Plan) -> bool:
+        """Whether a plan does no more than choose and rename the columns of what was opened."""
+        while isinstance(plan, Select | Rename):
+            plan = plan.child
+        return plan is self.source
+
+    def margin_of(self, plan: Plan) -> Margin | None:
+        """The margin after the steps of a plan. The result of a match has none."""
+        if plan.source is not self.source or not self.margin:
+            return None
+        return Margin(plan.on(self.margin.plan), self.margin.properties)
+
+    def with_margin(self, plan: Plan, arcsec: float) -> Plan:
+        """The same plan, able to use a stored margin for the rows within this distance of a tile."""
+        if plan.source is not self.source or not isinstance(self.source, Scan) or not self.margin:
+            return plan
+        margin = self.margin.plan
+        if self.margin.arcsec < arcsec or not isinstance(margin, Scan):
+            return plan
+        if KEY_COLUMN not in margin.table.schema.names:
+            return plan
+        if not _same_tiling(self.source, margin):
+            message = f"The margin {margin.table.location} is for other tiles, so is not used. Rebuild it."
+            warnings.warn(message, HatsWarning, stacklevel=4)
+            return plan
+        return plan.on(replace(self.source, margin=margin))
+
+    def index(self, plan: Plan, column: str) -> StoredTable | None:
+        """The collection's index on a column of a plan, if it has one that still holds."""
+        name = plan.stored_name(column)
+        return self.collection.index(name) if self.collection and name else None
+
+
+def beside(home: Location, path: PathLike) -> Location:
+    """A second path of the user's. It gets the first one's credentials only if it is in the same store."""
+    location = Location.of(path)
+    same_store = not location.is_local and location.url.split("/")[:3] == home.url.split("/")[:3]
+    return Location.of(path, home.options) if same_store else location
+
+
+def stored_margin(main: StoredTable, margin: StoredTable) -> Margin:
+    if margin.kind != "margin":
+        raise CatalogError(f"{margin.location} is of kind {margin.kind}, not a margin. Give a margin's path.")
+    theirs = {field.name for field in margin.schema}
+    if missing := [name for name in main.schema.names if name not in theirs]:
+        raise CatalogError(
+            f"The margin {margin.location} lacks the column {missing[0]!r} of {main.location}. "
+            "Give that catalog's own margin, or build it again."
+        )
+    scan = Scan(margin)
+    return Margin(scan._changed(_reader=main.reader), margin.properties)
+
+
+def _same_tiling(main: Scan, margin: Scan) -> bool:
+    """Whether each tile of the margin is one of the catalog's, or lies in empty sky."""
+    shared = margin.tiles_in(main.cover)
+    numbers = main.tiles.locate(shared.starts)
+    return bool(np.all((numbers >= 0) & (main.tiles.orders[numbers] == shared.orders)))

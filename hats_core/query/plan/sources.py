@@ -1,0 +1,223 @@
+"""Where a query's rows come from: a stored table, a stored index, or memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Ints
+from hats_core.dataset import StoredTable
+from hats_core.dataset.index import index_parts
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import CatalogError
+from hats_core.format.parquet import ParquetSource
+from hats_core.query.plan.base import Plan, Request, Shape, typical_bytes
+from hats_core.query.plan.rows import Rows, concatenate, sliced
+from hats_core.query.plan.tile_reader import TileReader
+from hats_core.query.plan.workspace import Workspace
+from hats_core.sky.healpix import KEY_COLUMN, KEY_END, key_shift
+from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
+from hats_core.sky.ranges import WHOLE_SKY, cells_to_ranges, intersect, pixel_to_ranges, ranges_hold
+from hats_core.storage import each_file
+
+_COVER_ORDER = 12
+
+
+def shape_of(reader: LeafReader, *, placed: bool) -> Shape:
+    place = reader.schema.get_field_index(KEY_COLUMN)
+    schema = reader.schema if place < 0 else reader.schema.remove(place)
+    return Shape(
+        schema, None if place < 0 else place, reader.position_columns, bool(reader.place_columns), placed
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Plan):
+    """The rows of a stored table. Its margin, if it is given one, spares reading neighbouring tiles."""
+
+    table: StoredTable
+    margin: Scan | None = None
+
+    @cached_property
+    def _reader(self) -> LeafReader:
+        return self.table.reader
+
+    @cached_property
+    def shape(self) -> Shape:
+        placed = self.table.kind != "margin" and bool(self._reader.place_columns)
+        return shape_of(self._reader, placed=placed)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        if overlaps := self.table.tiles.overlaps():
+            raise CatalogError(
+                f"The tiles {overlaps[0][0]} and {overlaps[0][1]} of {self.table.location} overlap. "
+                "Run `hats verify`."
+            )
+        return self.table.tiles
+
+    @contextmanager
+    def _opened(self, tile: Pixel) -> Iterator[list[ParquetSource]]:
+        if not self.table.properties.has_leaves:
+            raise CatalogError(
+                f"The association {self.table.location} has no leaves. Join through it instead."
+            )
+        with ExitStack() as stack:
+            yield [stack.enter_context(LeafReader.open(file)) for file in self.table.leaf_files(tile)]
+
+    def _tile_reader(self, tile: Pixel, request: Request) -> TileReader:
+        return TileReader(self._reader, tile if self.shape.placed else None, request)
+
+    def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        if len(request.ranges):
+            with self._opened(tile) as sources:
+                yield from filter(len, self._tile_reader(tile, request).read(sources, workspace))
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        if home := self._margin_tile(request):
+            yield from self._with_margin(home, request, workspace)
+            return
+        for tile in self.tiles_in(request.ranges):
+            ranges = intersect(pixel_to_ranges(tile), request.ranges) if self.shape.placed else WHOLE_SKY
+            yield from self._tile_rows(tile, replace(request, ranges=ranges), workspace)
+
+    def _margin_tile(self, request: Request) -> Pixel | None:
+        """The tile that, with its margin, holds all that is wanted."""
+        if not (self.margin and request.around):
+            return None
+        cell, arcsec = request.around
+        number = int(self.tiles.locate(np.array([cell.start]))[0])
+        wide_enough = arcsec <= self.margin.table.properties.margin_arcsec
+        return (
+            self.tiles[number] if wide_enough and number >= 0 and cell.end <= self.tiles[number].end else None
+        )
+
+    def _with_margin(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        assert self.margin
+        before, within, after = (
+            replace(request, ranges=intersect(np.array([part]), request.ranges))
+            for part in ((0, tile.start), (tile.start, tile.end), (tile.end, KEY_END))
+        )
+        is_needed = tile in self.margin.tiles and len(before.ranges) + len(after.ranges)
+        with ExitStack() as stack:
+            sources = stack.enter_context(self.margin._opened(tile)) if is_needed else []
+            yield from filter(len, self.margin._tile_reader(tile, before).read(sources, workspace))
+            yield from self._tile_rows(tile, within, workspace)
+            yield from filter(len, self.margin._tile_reader(tile, after).read(sources, workspace))
+
+    def count(self, ranges: Ints, *, surely: bool) -> int:
+        tiles = self.tiles_in(ranges)
+        whole = ranges_hold(tiles.starts, tiles.ends, ranges)
+        if whole.sum() == len(self.tiles) and self.table.properties.total_rows is not None:
+            return self.table.properties.total_rows
+        request = Request(ranges if self.shape.placed else WHOLE_SKY, ())
+
+        def rows(tile: Pixel) -> int:
+            with self._opened(tile) as sources:
+                return sum(group.rows for group in self._tile_reader(tile, request).groups(sources))
+
+        return sum(each_file(self.table.location, rows, tiles.select(whole) if surely else tiles))
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        """From the types, or from one leaf's footer if the size of some values varies."""
+        fields = [self.shape.schema.field(name) for name in self.shape.columns_of(columns)]
+        if len(self.tiles) and not all(pa.types.is_primitive(field.type) for field in fields):
+            with self._opened(self.tiles[len(self.tiles) // 2]) as (source, *_):
+                if source.metadata.num_rows:
+                    return (
+                        sum(source.group_bytes(g, columns) for g in source.groups) / source.metadata.num_rows
+                    )
+        return sum(typical_bytes(field.type) for field in fields)
+
+    def narrowed(self, ranges: Ints) -> Plan:
+        return (
+            super()
+            .narrowed(ranges)
+            ._changed(
+                table=StoredTable(self.table.location, self.table.properties),
+                margin=self.margin and self.margin.narrowed(merge_ranges(self.tiles_in(ranges).ranges)),
+            )
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class IndexScan(Plan):
+    """The rows of a stored index, as one partition that lies nowhere on the sky."""
+
+    table: StoredTable
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self.table.reader.schema, key_place=None, has_positions=False, placed=False)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        return Tiles.of([(0, 0)])
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        files = [self.table.location / part.path for part in index_parts(self.table)]
+        columns = request.columns or self.shape.schema.names[:1]
+        for table in filter(len, self.table.reader.chunks(files, workspace.chunk_bytes, columns)):
+            yield Rows(table, np.zeros(len(table), np.int64))
+
+    def count(self, ranges: Ints, *, surely: bool) -> int:
+        return self.table.properties.total_rows or sum(part.rows for part in index_parts(self.table))
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        return sum(
+            typical_bytes(self.shape.schema.field(name).type) for name in self.shape.columns_of(columns)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Plan):
+    """Rows in memory, sorted within each tile, with their positions."""
+
+    form: Shape
+    parts: dict[Pixel, Rows]
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self.form
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        return Tiles.of(self.parts)
+
+    @cached_property
+    def cover(self) -> Ints:
+        """Close around the rows, so that a few targets matched to a survey touch few of its tiles."""
+        whole = merge_ranges(self.tiles.ranges)
+        if not self.shape.placed or not self.parts:
+            return whole
+        cells = np.concatenate([rows.keys for rows in self.parts.values()]) >> key_shift(_COVER_ORDER)
+        return intersect(whole, cells_to_ranges(cells, _COVER_ORDER))
+
+    def _parts_in(self, ranges: Ints) -> Iterator[Rows]:
+        for tile in self.tiles_in(ranges):
+            yield self.parts[tile].within(ranges) if self.shape.placed else self.parts[tile]
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        columns = self.shape.columns_of(request.columns)
+        for rows in self._parts_in(request.ranges):
+            rows = rows.only(columns, positions=request.positions)
+            yield from sliced([rows], max(len(rows) * workspace.chunk_bytes // max(rows.nbytes, 1), 1))
+
+    def count(self, ranges: Ints, *, surely: bool) -> int:
+        return sum(map(len, self._parts_in(ranges)))
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        if not self.parts:
+            return 0
+        rows = concatenate(list(self.parts.values())[:8])
+        return rows.table.select(list(self.shape.columns_of(columns))).nbytes / len(rows)
+
+    def narrowed(self, ranges: Ints) -> Plan:
+        """With copies of the rows, since Arrow would pickle all that a slice was cut from."""
+        parts = zip(self.tiles_in(ranges), self._parts_in(ranges), strict=True)
+        return Held(self.form, {tile: rows.select(np.arange(len(rows))) for tile, rows in parts if len(rows)})

@@ -1,0 +1,69 @@
+"""Divide runs among tasks by ranges of their keys."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from hats_core.shuffle.keys import Key, KeyRange, Ordering
+from hats_core.shuffle.runs import SortedRun
+
+
+@dataclass(frozen=True)
+class Share:
+    """A range of keys, and the runs that may hold some, in their order."""
+
+    keys: KeyRange
+    runs: tuple[SortedRun, ...]
+
+
+def shares(runs: Sequence[SortedRun], ordering: Ordering, cuts: Sequence[Key]) -> list[Share]:
+    """The ranges before, between and after ascending `cuts`. Together they hold every row once."""
+    members: list[list[SortedRun]] = [[] for _ in range(len(cuts) + 1)]
+    for run in runs:
+        first, *_, last = run.marked_keys(ordering)
+        bare = run._replace(marks="")  # tasks need no marks, and there are many tasks
+        for number in range(bisect_right(cuts, first), bisect_right(cuts, last) + 1):
+            members[number].append(bare)
+    bounds = pairwise([None, *cuts, None])
+    return [Share(KeyRange(*pair), tuple(found)) for pair, found in zip(bounds, members, strict=True)]
+
+
+def even_cuts(
+    runs: Sequence[SortedRun],
+    ordering: Ordering,
+    task_bytes: Callable[[float], float],
+    *,
+    columns: int | None = None,
+    hints: Sequence[Key] = (),
+) -> list[Key]:
+    """Cut at sampled keys, with about `task_bytes(bytes still to come)` between one cut and the next.
+
+    With `columns`, rows that agree in so many leading key columns stay together. Ascending `hints` are
+    cuts too, wherever samples lie on both sides. No range is empty.
+    """
+    samples: list[tuple[Key, float]] = []
+    for run in runs:
+        _, *marks, _ = run.marked_keys(ordering)
+        samples.extend((key[:columns], run.size / len(marks)) for key in marks)
+    samples.sort()
+    cuts: list[Key] = []
+    remaining, held = float(sum(run.size for run in runs)), 0.0
+    for (previous, nbytes), (key, _) in pairwise(samples):
+        held += nbytes
+        passed = hints[bisect_right(hints, previous) : bisect_right(hints, key)]
+        if passed or (held >= task_bytes(remaining) and key != previous):
+            cuts.append(passed[-1] if passed else key)
+            remaining, held = remaining - held, 0.0
+    return cuts
+
+
+def deepest_overlap(runs: Sequence[SortedRun], ordering: Ordering) -> int:
+    """The most runs that any one key lies within."""
+    edges = []
+    for run in runs:
+        first, *_, last = run.marked_keys(ordering)
+        edges += [(first, False), (last, True)]
+    return max(accumulate(-1 if is_last else 1 for _, is_last in sorted(edges)), default=0)
