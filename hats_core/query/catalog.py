@@ -35,17 +35,31 @@ if TYPE_CHECKING:
 
 
 class Catalog:
-    """A table on the sky, and the steps to apply to it. Get one from `open_catalog` or `from_dataframe`.
+    """A table on the sky, and the steps to apply to it.
 
-    A catalog never changes: each step gives a new one, and nothing is read until a result is asked for.
-    Angles are numbers in the unit that their name gives, or else degrees; astropy quantities do too.
+    Get one from `open_catalog`, `from_dataframe` or `from_astropy`. A catalog never changes: each step
+    returns a new one, and no rows are read until `compute`, `head` or another method asks for a result.
+
+    Angles are numbers in the unit that their name gives, or else in degrees. Astropy quantities work too.
+
+    Examples
+    --------
+    >>> gaia = hats_core.open_catalog("gaia", columns=["source_id", "parallax"])
+    >>> pleiades = gaia.cone_search(56.75, 24.12, radius_arcsec=3600).query("parallax > 7")
+    >>> frame = pleiades.compute()
     """
 
     def __init__(self, plan: Plan, origin: Origin, properties: Properties) -> None:
         self._plan, self._origin, self._about = plan, origin, properties
 
+    def _then(self, plan: Plan, name: str | None = None) -> Catalog:
+        return Catalog(plan, self._origin, self._about.replace(name=name) if name else self._about)
+
+    # ---- What the catalog holds ----
+
     @property
     def name(self) -> str:
+        """The catalog's name, which also gives its columns their suffix in a match."""
         return self._about.name
 
     @cached_property
@@ -78,11 +92,12 @@ class Catalog:
 
     @property
     def nested_columns(self) -> list[str]:
+        """The names of the columns that hold a table in each row, such as light curves."""
         return to_frame(empty_table(self._plan.shape.schema)).nested_columns
 
     @property
     def all_columns(self) -> list[str]:
-        """The columns that were there to choose from when the catalog was opened."""
+        """The names of all columns that were available at opening, whether selected or not."""
         return self._plan.source.shape.schema.names
 
     @property
@@ -95,11 +110,12 @@ class Catalog:
         return list(self._tiles)
 
     def get_healpix_pixels(self) -> list[Pixel]:
-        """The same as `pixels`."""
+        """Return the partitions that may hold rows, in sky order: the same list as `pixels`."""
         return self.pixels
 
     @property
     def npartitions(self) -> int:
+        """The number of partitions that may hold rows."""
         return len(self._tiles)
 
     @cached_property
@@ -130,14 +146,16 @@ class Catalog:
         return display.as_html(self._heading(), self._plan.shape.schema)
 
     def estimate_size(self) -> Estimate:
-        """About the most `rows` and `nbytes` of memory that the result takes, from metadata alone.
+        """Estimate the size of the result from metadata, without reading rows.
 
-        It ignores what `query` drops, and gives each row of a join `n_neighbors` partners, or one.
+        The estimate ignores what `query` drops, and gives each row of a join `n_neighbors` partners, or one.
+
+        Returns
+        -------
+        Estimate
+            The number of `partitions`, and about the most `rows` and `nbytes` of memory.
         """
         return running.estimate(self._plan)
-
-    def _then(self, plan: Plan, name: str | None = None) -> Catalog:
-        return Catalog(plan, self._origin, self._about.replace(name=name) if name else self._about)
 
     @cached_property
     def margin(self) -> Catalog | None:
@@ -149,6 +167,8 @@ class Catalog:
             margin.plan, Origin(source, margin.properties, getattr(source, "table", None)), margin.properties
         )
 
+    # ---- Columns and conditions ----
+
     def __getitem__(self, columns: Sequence[str]) -> Catalog:
         """Only these columns and ``nest.field`` names. Searches and matches work without positions too."""
         if isinstance(columns, str | Catalog) or not hasattr(columns, "__iter__"):
@@ -158,14 +178,36 @@ class Catalog:
         return self._then(selected(self._plan, columns))
 
     def drop(self, columns: str | Sequence[str], errors: str = "raise") -> Catalog:
-        """Without these columns. With ``errors="ignore"``, they need not exist."""
+        """Leave out columns, or fields of nested columns.
+
+        Parameters
+        ----------
+        columns : str or list of str
+            Column names, or ``nest.field`` names.
+        errors : {"raise", "ignore"}
+            What to do about a name that is not in the catalog.
+
+        Returns
+        -------
+        Catalog
+        """
         if errors not in ("raise", "ignore"):
             raise ArgumentError(f"errors must be 'raise' or 'ignore', not {errors!r}.")
         names = [columns] if isinstance(columns, str) else list(columns)
         return self._then(without(self._plan, names, must_exist=errors != "ignore"))
 
     def rename(self, columns: Mapping[str, str] | Callable[[str], str]) -> Catalog:
-        """With new names for columns, from a mapping or a function."""
+        """Rename columns.
+
+        Parameters
+        ----------
+        columns : dict or callable
+            The new name for each old one, or a function from the old name to the new.
+
+        Returns
+        -------
+        Catalog
+        """
         names = columns if isinstance(columns, Mapping) else {name: columns(name) for name in self.columns}
         return self._then(renamed(self._plan, names))
 
@@ -176,8 +218,19 @@ class Catalog:
         """
         return self._then(query_plan(self._plan, expr))
 
+    # ---- Searches ----
+
     def search(self, search: searches.Search) -> Catalog:
-        """Apply a `ConeSearch` or one of its kin."""
+        """Apply a search that was made beforehand.
+
+        Parameters
+        ----------
+        search : ConeSearch, BoxSearch, PolygonSearch, MOCSearch, PixelSearch or OrderSearch
+
+        Returns
+        -------
+        Catalog
+        """
         if not isinstance(search, searches.Search):
             raise ArgumentError(
                 f"Expected a search such as hats_core.ConeSearch, not {type(search).__name__}."
@@ -185,49 +238,143 @@ class Catalog:
         return self._then(search._plan(self._plan, self._about.frame))
 
     def cone_search(self, ra: Any, dec: Any = None, radius_arcsec: Any = None, fine: bool = True) -> Catalog:
-        """The rows within a radius of a position, which may also be one `SkyCoord`.
+        """Keep the rows within a radius of a position.
 
-        In every search, ``fine=False`` keeps all rows of the partitions that it touches.
+        Parameters
+        ----------
+        ra, dec : float
+            The centre, in degrees. One `SkyCoord` may stand for both.
+        radius_arcsec : float
+        fine : bool, default True
+            With False, keep every row of the partitions that the region touches.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.cone_search(56.75, 24.12, radius_arcsec=3600).compute()
+        >>> gaia.cone_search(SkyCoord("03h47m", "+24d07m"), 1 * u.deg).compute()
         """
         return self.search(searches.ConeSearch(ra, dec, radius_arcsec, fine))
 
     def box_search(self, ra: Any, dec: Any, fine: bool = True) -> Catalog:
-        """The rows from ``ra[0]`` eastward to ``ra[1]``, and ``dec[0]`` to ``dec[1]``, edges included."""
+        """Keep the rows between two right ascensions and two declinations, edges included.
+
+        Parameters
+        ----------
+        ra : (float, float)
+            The west and east edges in degrees. ``(350, 10)`` crosses RA 0.
+        dec : (float, float)
+            The south and north edges in degrees.
+        fine : bool, default True
+            With False, keep every row of the partitions that the region touches.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.box_search(ra=(350, 10), dec=(-5, 5)).compute()
+        """
         return self.search(searches.BoxSearch(ra, dec, fine))
 
     def polygon_search(self, vertices: Any, fine: bool = True) -> Catalog:
-        """The rows within great-circle arcs between ``(ra, dec)`` pairs or a `SkyCoord`'s positions.
+        """Keep the rows inside a polygon whose sides are arcs of great circles.
 
-        The polygon may be concave and run either way round, but must fit in a hemisphere.
+        Parameters
+        ----------
+        vertices : list of (ra, dec), or SkyCoord
+            The corners in degrees, in either direction. The polygon may be concave, but must fit in a
+            hemisphere.
+        fine : bool, default True
+            With False, keep every row of the partitions that the region touches.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.polygon_search([(10, 0), (12, 0), (11, 2)]).compute()
         """
         return self.search(searches.PolygonSearch(vertices, fine))
 
     def moc_search(self, moc: Any, fine: bool = True) -> Catalog:
-        """The rows within a `mocpy.MOC`, which is taken to be in the catalog's frame."""
+        """Keep the rows inside a multi-order coverage map.
+
+        Parameters
+        ----------
+        moc : mocpy.MOC
+            The region, which is taken to be in the catalog's frame.
+        fine : bool, default True
+            With False, keep every row of the partitions that the region touches.
+
+        Returns
+        -------
+        Catalog
+        """
         return self.search(searches.MOCSearch(moc, fine))
 
     def pixel_search(self, pixels: Any, fine: bool = False) -> Catalog:
-        """The partitions that touch ``(order, pixel)`` cells or, with ``fine=True``, the rows in them."""
+        """Keep the partitions that overlap some HEALPix cells.
+
+        Parameters
+        ----------
+        pixels : (order, pixel), Pixel, or a list of them
+            Cells in nested numbering. They need not be partitions of the catalog.
+        fine : bool, default False
+            With True, keep only the rows inside the cells.
+
+        Returns
+        -------
+        Catalog
+        """
         return self.search(searches.PixelSearch(pixels, fine))
 
     def order_search(self, min_order: int = 0, max_order: int | None = None) -> Catalog:
-        """The partitions of these HEALPix orders."""
+        """Keep the partitions whose HEALPix order is in a range. Denser sky has higher orders.
+
+        Parameters
+        ----------
+        min_order : int, default 0
+        max_order : int, optional
+            The highest order to keep; by default there is no limit.
+
+        Returns
+        -------
+        Catalog
+        """
         return self.search(searches.OrderSearch(min_order, max_order))
 
     def id_search(
         self, values: Any, index_catalogs: Mapping[str, Any] | None = None, fine: bool = True
     ) -> Catalog:
-        """The rows that have one of the given values in each given column.
+        """Keep the rows that have one of the given values in each given column.
 
         Parameters
         ----------
-        values
-            Such as ``{"id": 7}`` or ``{"id": [7, 8]}``; bare values are for the collection's default index.
-        index_catalogs
-            For a column, the path of an index to use. By default the collection's is used, and if there
-            is none, the column is scanned.
+        values : dict, value or list
+            Such as ``{"id": 7}`` or ``{"id": [7, 8]}``. Bare values are for the collection's default index.
+        index_catalogs : dict, optional
+            For a column, the index to use, as a path or an opened catalog. By default the collection's index
+            is used, and a column that has none is scanned.
+        fine : bool, default True
+            With False, keep every row of the partitions that the index names.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.id_search({"source_id": [66714384141781760, 65205373152172032]}).compute()
         """
         return self._then(searches.id_plan(self._plan, self._origin, values, index_catalogs, fine))
+
+    # ---- Functions of your own ----
 
     def map_partitions(
         self,
@@ -254,6 +401,8 @@ class Catalog:
             dict.fromkeys({"compute_single_partition", "partition_index"} & set(kwargs)), [], "map_partitions"
         )
         return self._then(Mapped.of(self._plan, Call(func, args, kwargs, include_pixel), meta))
+
+    # ---- Matches and joins ----
 
     def crossmatch(
         self,
@@ -389,10 +538,23 @@ class Catalog:
         plan = combining.join_plan(_side(self), right, naming, on, how, radius_arcsec)
         return self._then(plan, output_catalog_name)
 
-    def read_partition(self, pixel: Any, columns: Sequence[str] | None = None) -> pa.Table:
-        """The rows of one of `pixels`, or of an ``(order, pixel)`` pair; only these columns, if given.
+    # ---- Reading rows ----
 
-        Until a step is added they are exactly as stored, and `columns` may name any stored column.
+    def read_partition(self, pixel: Any, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read one partition as an Arrow table.
+
+        Until a step is added the rows are exactly as stored, and `columns` may name any stored column.
+
+        Parameters
+        ----------
+        pixel : Pixel or (order, pixel)
+            One of `pixels`.
+        columns : list of str, optional
+            Read only these columns.
+
+        Returns
+        -------
+        pyarrow.Table
         """
         plan, table, pixel = self._plan, self._origin.table, Pixel.of(pixel)
         if self._about.kind == "index":
@@ -416,32 +578,81 @@ class Catalog:
         return to_frame(table.drop_columns(KEY_COLUMN), table[KEY_COLUMN])
 
     def compute(self, progress_bar: bool = True, **options: Any) -> NestedFrame:
-        """Run the query, for a nested-pandas frame in sky order, indexed by ``_healpix_29``.
+        """Run the query and gather its rows in memory.
 
         Parameters
         ----------
         progress_bar : bool, default True
-            Show progress once the work has taken a few seconds. `tqdm_kwargs` styles the bar.
+            Show progress once the work has taken a few seconds.
+        tqdm_kwargs : dict, optional
+            Arguments for the progress bar.
         workers : int, optional
-            Tasks at once; by default one for each core.
+            The number of tasks at once; by default one for each core.
         memory_limit : int or str, optional
-            Such as ``"8GB"``. A larger result raises `LimitError`, before any work if that is known.
+            Such as ``"8GB"``. A larger result raises `LimitError`, before any work if its size is known.
         ray_address : str, optional
             A Ray cluster, or ``"local"``. One that this process is connected to is used without asking.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+            The rows in sky order, indexed by ``_healpix_29``.
+
+        Examples
+        --------
+        >>> gaia.query("parallax > 100").compute(workers=8, memory_limit="4GB")
         """
         run_options: Any = {"progress_bar": progress_bar, **options}
         return self._framed(running.gather(self._plan, with_keys(self._plan.shape), run_options))
 
     def to_arrow(self, **options: Unpack[RunOptions]) -> pa.Table:
-        """Run the query, for an Arrow table. This and the methods below take the options of `compute`."""
+        """Run the query and gather its rows in an Arrow table.
+
+        Parameters
+        ----------
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        pyarrow.Table
+            The rows in sky order, with the columns of `schema`.
+        """
         return running.gather(self._plan, self._plan.shape, options)
 
     def to_astropy(self, **options: Unpack[RunOptions]) -> Any:
-        """Run the query, for an astropy table with units, descriptions and masks."""
+        """Run the query and gather its rows in an Astropy table.
+
+        Parameters
+        ----------
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        astropy.table.Table
+            The rows in sky order, with units, descriptions and masks.
+        """
         return to_astropy_table(self.to_arrow(**options))
 
     def to_reader(self, **options: Unpack[RunOptions]) -> pa.RecordBatchReader:
-        """A stream of Arrow batches in sky order, as DuckDB and Polars take, of any total size."""
+        """Run the query as a stream, with only a few partitions in memory at a time.
+
+        Parameters
+        ----------
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        pyarrow.RecordBatchReader
+            Batches in sky order. DuckDB and Polars read it directly.
+
+        Examples
+        --------
+        >>> for batch in gaia.to_reader():
+        ...     print(batch.num_rows)
+        """
         running.checked_resources(options)
         return pa.RecordBatchReader.from_batches(self.schema, running.stream(self._plan, options))
 
@@ -449,8 +660,21 @@ class Catalog:
         return running.head(self._plan, self._plan.shape, count, options)
 
     def head(self, n: int = 5, **options: Unpack[RunOptions]) -> NestedFrame:
-        """The first rows of `compute`, reading as little as it can."""
+        """Return the first rows of `compute`, reading as little as possible.
+
+        Parameters
+        ----------
+        n : int, default 5
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+        """
         return self._framed(running.head(self._plan, with_keys(self._plan.shape), n, options))
+
+    # ---- Summaries ----
 
     def aggregate(
         self,
@@ -477,6 +701,8 @@ class Catalog:
         from hats_core.query.runtime.aggregation import Aggregation
 
         return to_frame(Aggregation.of(functions, by, self._plan.shape.schema).run(self._plan, options))
+
+    # ---- Writing ----
 
     def write_catalog(self, base_catalog_path: PathLike, **options: Unpack[WriteOptions]) -> None:
         """Run the query and store its rows as a catalog, in bounded memory.
@@ -505,6 +731,8 @@ class Catalog:
         from hats_core.query.api.outputs import write_catalog
 
         write_catalog(self._plan, self._origin, self._about, base_catalog_path, options)
+
+    # ---- Maps ----
 
     def _draw(self, kind: str, *data: Any, **options: Any) -> tuple[Any, Any]:
         from hats_core import plot
