@@ -87,9 +87,12 @@ _HOMES = {
     "to_association": "query",
     "verify": "verification",
 }
+_PUBLIC_MODULES = ("execution", "plot")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PUBLIC_MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

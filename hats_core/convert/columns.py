@@ -1,11 +1,12 @@
-"""Column names, among which `nest.field` is one field of a nested column."""
+"""Columns by name, where `nest.field` is one field of a nested column, and columns of arrays."""
 
+import math
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from hats_core.arrays import contiguous
-from hats_core.errors import require_columns
+from hats_core.errors import ArgumentError, require_columns
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -70,3 +71,20 @@ def _with_fields(array: pa.Array, names: list[str]) -> pa.Array:
         return type(array).from_arrays(whole.offsets, _with_fields(whole.values, names), mask=mask)
     fields = [array.type.field(name) for name in names]
     return pa.StructArray.from_arrays([array.field(name) for name in names], fields=fields, mask=mask)
+
+
+def gather_cells(values: pa.Array, shape: tuple[int, ...], flatten: bool) -> pa.Array:
+    """Values gathered into cells of this shape: lists of fixed size or, unless flattened, tensors."""
+    if not shape:
+        return values
+    lists = pa.FixedSizeListArray.from_arrays(values, math.prod(shape))
+    if flatten or len(shape) == 1:
+        return lists
+    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(values.type, shape), lists)
+
+
+def complex_column_error(name: object) -> ArgumentError:
+    return ArgumentError(
+        f"The column {name!r} cannot be stored, since it holds complex numbers. "
+        "Give its real and imaginary parts a column each."
+    )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Ints, from_numpy
+from hats_core.convert.columns import complex_column_error
 from hats_core.errors import ArgumentError
 from hats_core.sky.healpix import KEY_COLUMN
 
@@ -31,6 +33,22 @@ def to_frame(table: pa.Table, keys: Ints | pa.ChunkedArray | None = None) -> Nes
     return frame
 
 
+def to_numpy_frame(table: pa.Table, dtype_backend: str | None = None) -> pd.DataFrame:
+    """A frame as pandas' own readers give it, but that integers with nulls do not become floats."""
+    import pandas as pd
+
+    if dtype_backend == "pyarrow":
+        return table.to_pandas(types_mapper=pd.ArrowDtype)
+    frame = table.to_pandas()
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if pa.types.is_integer(field.type) and column.null_count and field.name in frame.columns:
+            nullable = (
+                f"{'UInt' if pa.types.is_unsigned_integer(field.type) else 'Int'}{field.type.bit_width}"
+            )
+            frame[field.name] = pd.arrays.ArrowExtensionArray(column).astype(nullable)
+    return frame.convert_dtypes(convert_integer=False) if dtype_backend else frame
+
+
 def to_table(frame: pd.DataFrame) -> pa.Table:
     """A frame's named index levels and its columns. Nested columns become structs of lists."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -43,16 +61,18 @@ def to_table(frame: pd.DataFrame) -> pa.Table:
 
 def to_column(values: pd.Series | pd.Index, kind: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
     """A column of a frame in Arrow. `kind` matters only to nested columns, which have two forms."""
-    from nested_pandas import NestedDtype
-
-    if isinstance(values.dtype, NestedDtype):
+    if hasattr(values.array, "struct_array"):
         if kind is None or pa.types.is_struct(kind):
             lists = values.array.struct_array
             return lists.cast(kind or pa.struct((f.name, pa.list_(f.type.value_type)) for f in lists.type))
         return values.array.list_array.cast(kind)
+    if values.dtype.kind == "c":
+        raise complex_column_error(values.name)
+    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError) as error:
         raise ArgumentError(
-            f"The column {values.name!r} has no one type ({error}). Convert it with astype first."
+            f"The column {values.name!r} has no one type ({error!s:.120}). Convert it with astype first."
         ) from None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import pyarrow as pa
 
 from hats_core.arrays import empty_table
-from hats_core.convert.astropy_tables import to_astropy_table
+from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError
 from hats_core.format.parquet_writer import write_parquet
 from hats_core.format.voparquet import for_storage

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import pyarrow as pa
 
 from hats_core.arrays import empty_table
-from hats_core.convert.astropy_tables import to_astropy_table
 from hats_core.convert.columns import column_paths, select
 from hats_core.convert.frames import to_frame
+from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.properties import Properties
 from hats_core.query.api import combining, display, pictures, searches

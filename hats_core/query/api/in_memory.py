@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from hats_core.arrays import Column, Floats, Ints, contiguous, from_numpy, row_bytes, sum_by_key
 from hats_core.convert.angles import radius_in_arcsec
-from hats_core.convert.astropy_tables import from_astropy_table
 from hats_core.convert.frames import to_table
+from hats_core.convert.from_astropy import from_astropy_table, sky_coord_columns
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, DataError, require_columns
 from hats_core.format.properties import Properties
@@ -91,7 +91,8 @@ def from_astropy(table: Any, **options: Unpack[MemoryOptions]) -> Catalog:
     if not hasattr(table, "colnames"):
         raise ArgumentError(f"from_astropy takes an astropy table, not {type(table).__name__}.")
     extra = _extra_properties(options, "from_astropy")
-    converted, pairs = from_astropy_table(table, extra.frame)
+    converted = from_astropy_table(table, extra.frame)
+    pairs = list(sky_coord_columns(table, extra.frame).values())
     if len(pairs) == 1 and not options.get("ra_column") and not options.get("dec_column"):
         options["ra_column"], options["dec_column"] = pairs[0]
     return _catalog(converted, "from_astropy", extra, options)

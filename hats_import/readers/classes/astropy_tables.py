@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from hats_core.convert.frames import to_numpy_frame
+from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError
 from hats_core.storage import FileInfo, Location, PathLike
 from hats_import.readers import limits
@@ -26,7 +28,6 @@ from hats_import.readers.formats.custom import digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.fits import FitsOptions, inspect_fits
 from hats_import.readers.formats.votable import inspect_votable
-from hats_import.readers.frames import from_astropy, to_frame
 from hats_import.readers.source import InputFile
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
@@ -108,7 +109,7 @@ class FitsReader(BuiltInReader):
             for start in range(0, len(hdu.data), self.chunksize):
                 part = type(hdu)(data=hdu.data[start : start + self.chunksize], header=hdu.header)
                 table = Table.read(part, **{"unit_parse_strict": "silent", **self.table_kwargs})
-                yield from_astropy(table[list(names)], options.flatten)
+                yield from_astropy_table(table[list(names)], flatten=options.flatten, split_complex=True)
 
 
 class AstropyEcsvReader(BuiltInReader):
@@ -131,7 +132,7 @@ class AstropyEcsvReader(BuiltInReader):
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
         source = self._inspect(*existing(input_file), Hints())
         tables = (table.select(read_columns or table.column_names) for table in typed_tables(source))
-        return map(to_frame, rebatched(tables, self._most_rows() or 2**62))
+        return map(to_numpy_frame, rebatched(tables, self._most_rows() or 2**62))
 
     def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
         if not set(self.kwargs) <= {"include_names", "encoding"}:
@@ -148,7 +149,7 @@ class AstropyEcsvReader(BuiltInReader):
         from astropy.io import ascii
 
         file = _whole(location, "astropy is to read it")
-        yield from_astropy(ascii.read(file, **{"format": "ecsv", **self.kwargs}))
+        yield from_astropy_table(ascii.read(file, **{"format": "ecsv", **self.kwargs}), split_complex=True)
 
 
 class VOTableReader(BuiltInReader):

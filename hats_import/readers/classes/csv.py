@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import contiguous
+from hats_core.convert.frames import to_numpy_frame
 from hats_core.errors import ArgumentError
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
@@ -25,10 +26,9 @@ from hats_import.readers.classes.base import (
     refuse_others,
     typed_tables,
 )
-from hats_import.readers.formats.custom import digest_of, inspect_by_reading
+from hats_import.readers.formats.custom import chunk_to_table, digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.parquet import read_schema_file
-from hats_import.readers.frames import to_frame, to_table
 from hats_import.readers.source import InputFile
 from hats_import.readers.streams import COMPRESSIONS, Stream
 from hats_import.readers.text.layout import SPACES, TextOptions
@@ -130,7 +130,7 @@ class CsvReader(BuiltInReader):
             kinds = [
                 field.with_type(pa.float64()) if field.type == pa.null() else field for field in table.schema
             ]
-            frame = to_frame(table.cast(pa.schema(kinds)), self.kwargs.get("dtype_backend"))
+            frame = to_numpy_frame(table.cast(pa.schema(kinds)), self.kwargs.get("dtype_backend"))
             frame.index += start
             start += len(frame)
             index = self.kwargs.get("index_col")
@@ -235,7 +235,7 @@ class CsvReader(BuiltInReader):
             frames = pd.read_csv(file, **options)
             with frames if "chunksize" in options else nullcontext([frames]) as chunks:
                 for frame in chunks:
-                    table = to_table(frame, location)
+                    table = chunk_to_table(frame, location)
                     yield table if _PANDAS_PARSES & set(options) else _as_cells(table)
 
 

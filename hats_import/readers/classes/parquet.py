@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hats_core.convert.frames import to_numpy_frame
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
@@ -21,7 +22,6 @@ from hats_import.readers.classes.base import (
     refuse_others,
 )
 from hats_import.readers.formats.parquet import inspect_parquet
-from hats_import.readers.frames import to_frame
 from hats_import.readers.source import InputFile
 
 
@@ -79,7 +79,7 @@ class ParquetPandasReader(ParquetPyarrowReader):
     """Reads Parquet files as pandas frames. It takes the arguments of `ParquetPyarrowReader`."""
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        return map(to_frame, self._tables(input_file, read_columns, use_pandas_metadata=True))
+        return map(to_numpy_frame, self._tables(input_file, read_columns, use_pandas_metadata=True))
 
 
 class IndexedParquetReader(ParquetPyarrowReader):

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hats_core.errors import DataError, HatsError
+from hats_core.convert.frames import to_table
+from hats_core.convert.from_astropy import from_astropy_table
+from hats_core.errors import ArgumentError, DataError, HatsError
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
-from hats_import.readers.frames import to_table
+from hats_import.readers.meaning import with_meanings
 from hats_import.readers.source import InputFile, Span
 from hats_import.readers.streams import Stream, undecodable
 from hats_import.readers.text.values import Notation
@@ -43,7 +45,7 @@ class CustomSource(InputFile):
         try:
             chunks = self.read(self.location)
             for chunk in [chunks] if hasattr(chunks, "columns") else chunks:
-                table = to_table(chunk, self.location)
+                table = chunk_to_table(chunk, self.location)
                 limits.check_schema(table.schema, self.location)
                 yield table
         except (HatsError, MemoryError):
@@ -57,6 +59,25 @@ class CustomSource(InputFile):
                 f"The reader failed on {self.location} with {type(error).__name__}: "
                 f"{str(error).strip():.300}. Check the file and the reader's arguments."
             ) from error
+
+
+def chunk_to_table(chunk: Any, where: object) -> pa.Table:
+    """What a reader yielded, as an Arrow table with no metadata but its columns' meaning."""
+    try:
+        if hasattr(chunk, "colnames"):
+            table = from_astropy_table(chunk)
+        elif hasattr(chunk, "iloc") and hasattr(chunk, "columns"):
+            table = to_table(chunk)
+        elif hasattr(chunk, "__arrow_c_stream__"):
+            table = chunk if isinstance(chunk, pa.Table) else pa.table(chunk)
+        else:
+            raise DataError(
+                f"The reader gave a {type(chunk).__name__} for {where}. "
+                "Have it yield pandas frames or Arrow tables."
+            )
+    except ArgumentError as error:
+        raise DataError(f"The rows of {where} cannot be imported as the reader gave them. {error}") from None
+    return pa.Table.from_arrays(table.columns, schema=with_meanings(table.schema, {}))
 
 
 def inspect_by_reading(

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import from_numpy, to_numpy
+from hats_core.convert.columns import gather_cells
 from hats_import.readers.formats.fits_header import Header
-from hats_import.readers.frames import shaped
 from hats_import.readers.text.values import Notation, bytes_of, null_where, numbers_of, parse, strings
 
 _STORED = {"L": "u1", "X": "u1", "B": "u1", "A": "u1", "I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8"}
@@ -59,7 +59,7 @@ class FitsColumn:
             values, shape = _text(items.reshape(-1, shape[-1]), encoding), shape[:-1]
         else:
             values = self._values(items.reshape(-1))
-        return shaped(values, shape, flatten)
+        return gather_cells(values, shape, flatten)
 
     def heap_bytes(self, descriptors: np.ndarray) -> np.ndarray:
         counts = descriptors[:, 0].astype(np.int64)

@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
-from hats_import.readers.frames import from_astropy
 from hats_import.readers.meaning import described, local_name, votable_meaning
 from hats_import.readers.source import InputFile, NotATableError, RowError, Span
 from hats_import.readers.streams import Stream
@@ -84,7 +84,7 @@ class VOTableSource(InputFile):
             tables = votable.parse(io.BytesIO(data), verify="ignore").iter_tables()
             table = next((each for each in tables if len(each.array)), None)
             if table is not None:
-                yield from_astropy(table.to_table()).rename_columns(self.names)
+                yield from_astropy_table(table.to_table(), split_complex=True).rename_columns(self.names)
         except (ValueError, TypeError, votable.VOWarning) as error:
             raise _damaged(self.location, error) from None
 

@@ -1,4 +1,4 @@
-"""Between Arrow tables and astropy's, keeping units, descriptions and masks."""
+"""Arrow tables to Astropy's, keeping units, descriptions and masks."""
 
 from __future__ import annotations
 
@@ -9,58 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import contiguous, to_numpy
-from hats_core.convert.angles import is_sky_coord, sky_coord_to_degrees
 from hats_core.convert.columns import nested_fields
-from hats_core.errors import ArgumentError
 from hats_core.format.voparquet import field_meaning
-
-_AXIS_NAMES = {"equatorial": ("ra", "dec"), "galactic": ("l", "b"), "ecliptic": ("elon", "elat")}
-
-
-def from_astropy_table(table: Any, frame: str) -> tuple[pa.Table, list[tuple[str, str]]]:
-    """Also the pairs of columns, in degrees in this frame, that each `SkyCoord` column became."""
-    fields: list[pa.Field] = []
-    arrays: list[pa.Array] = []
-    pairs: list[tuple[str, str]] = []
-    for name, column in table.columns.items():
-        if is_sky_coord(column):
-            axes = _AXIS_NAMES[frame]
-            taken = bool(pairs) or set(axes) & set(table.colnames)
-            pairs.append((f"{name}_{axes[0]}", f"{name}_{axes[1]}") if taken else axes)
-            fields += [pa.field(axis, pa.float64(), metadata={"unit": "deg"}) for axis in pairs[-1]]
-            arrays += map(pa.array, sky_coord_to_degrees(column, frame))
-            continue
-        arrays.append(_to_arrow(name, column))
-        info = column.info
-        meaning = {
-            "unit": getattr(info, "unit", None),
-            "description": info.description,
-            "ucd": (info.meta or {}).get("ucd"),
-        }
-        metadata = {key: str(value) for key, value in meaning.items() if value is not None and str(value)}
-        fields.append(pa.field(name, arrays[-1].type, metadata=metadata or None))
-    return pa.Table.from_arrays(arrays, schema=pa.schema(fields)), pairs
-
-
-def _to_arrow(name: str, column: Any) -> pa.Array:
-    """Cells that are arrays become lists of fixed size, flattened."""
-    mask = getattr(column, "mask", None)
-    values = np.asarray(
-        column.utc.datetime64 if hasattr(column, "jd1") else getattr(column, "unmasked", column)
-    )
-    mask = None if mask is None else np.broadcast_to(mask, values.shape).ravel()
-    flat = values.ravel().astype(values.dtype.newbyteorder("="), copy=False)
-    try:
-        array = pa.array(np.char.decode(flat, "utf-8") if flat.dtype.kind == "S" else flat, mask=mask)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise ArgumentError(
-            f"The column {name!r} cannot be stored ({error}). Convert or remove it."
-        ) from None
-    return (
-        array
-        if values.ndim == 1
-        else pa.FixedSizeListArray.from_arrays(array, int(np.prod(values.shape[1:])))
-    )
 
 
 def to_astropy_table(table: pa.Table) -> Any:
