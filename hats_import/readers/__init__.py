@@ -1,7 +1,8 @@
 """From the paths that a user gives to clean Arrow rows with their `_healpix_29`.
 
 `plan_inputs` reads headers and samples. Workers read its splits with `SplitReading`. `InputPlan.settle`
-takes their reports and gives the one schema, to which `conform` casts their rows.
+takes their reports and gives the one schema, to which `conform` casts their rows. `load_input` does all that
+in memory, for a small input.
 """
 
 from hats_import.readers.classes import check_reader, get_file_reader
@@ -14,6 +15,7 @@ from hats_import.readers.classes.parquet import (
     ParquetPandasReader,
     ParquetPyarrowReader,
 )
+from hats_import.readers.loading import LoadedInput, load_input
 from hats_import.readers.plan import InputPlan
 from hats_import.readers.planning import plan_inputs
 from hats_import.readers.reading import Piece, SplitReading
@@ -31,6 +33,7 @@ __all__ = [
     "InputPlan",
     "InputReader",
     "InputSpec",
+    "LoadedInput",
     "ParquetPandasReader",
     "ParquetPyarrowReader",
     "Piece",
@@ -40,5 +43,6 @@ __all__ = [
     "check_reader",
     "conform",
     "get_file_reader",
+    "load_input",
     "plan_inputs",
 ]

@@ -81,11 +81,13 @@ class Cleaner:
         columns = {}
         for field, column in zip(table.schema, table.columns, strict=True):
             name, kind = renamed.get(field.name, field.name), plain_type(field.type)
+            if name not in (KEY_COLUMN, MALFORMED) and not self._rules.selection.keeps(name):
+                continue
             if name in renamed.values():
                 self._fields[name] = field if field.metadata else self._fields.get(field.name, field)
             columns[name] = column if kind == field.type else column.cast(kind)
         if constants := self._source.constants:
-            for name in constants.column_names:
+            for name in filter(self._rules.selection.keeps, constants.column_names):
                 columns.setdefault(name, pa.repeat(constants[name][0], len(table)))
         return columns
 
@@ -172,6 +174,8 @@ class Cleaner:
 
     def _keyed(self, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
         """Keys come from the positions as they will be stored, so that the two always agree."""
+        if not self._rules.is_keyed:
+            return pa.Table.from_arrays(list(columns.values()), list(columns))
         if (keys := columns.pop(KEY_COLUMN, None)) is None:
             ra, dec = (floats_of(contiguous(columns[axis.name])) for axis in self._rules.axes)
             keys = from_numpy(radec_to_cells(ra, dec))

@@ -72,11 +72,10 @@ class Columns:
 
     def schema(self, evidence: Evidence) -> pa.Schema:
         """The one schema for rows of which this has been seen; `DataError` if there is none."""
-        key = pa.field(KEY_COLUMN, pa.int64())
+        fields = [pa.field(KEY_COLUMN, pa.int64())] if self.rules.is_keyed else []
         if self.target is not None:
-            return pa.schema([key, *(f.with_nullable(True) for f in self.target if f.name != KEY_COLUMN)])
-        fields = [key]
-        for name in {**self.fields, **evidence.columns}:
+            return pa.schema([*fields, *(f.with_nullable(True) for f in self.target if f.name != KEY_COLUMN)])
+        for name in self.rules.selection.in_order({**self.fields, **evidence.columns}):
             ways = [*evidence.columns.get(name, []), *self.declared.columns.get(name, [])]
             if name.startswith(UNNAMED) and all(seen.is_inferred and not seen.facts for seen in ways):
                 continue  # a delimiter at the end of each line makes no column

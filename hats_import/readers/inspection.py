@@ -49,7 +49,11 @@ def inspect_files(
     found: Discovery, spec: InputSpec, reader: InputReader | None, spare_names: list[str]
 ) -> list[InputFile]:
     """The sources, in order. Files that prove to hold no table are added to `found.passed_over`."""
-    names = (spec.ra_column, spec.dec_column, KEY_COLUMN)
+    names = (
+        (spec.ra_column, spec.dec_column, KEY_COLUMN)
+        if spec.has_positions
+        else (*(spec.columns or ()), *spare_names)
+    )
     hints = Hints(spec.encoding, tuple(name for name in names if name), tuple(spare_names))
     ours = built_in(reader)
     if ours and ours._lists_files:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -27,6 +28,7 @@ from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.inspection import inspect_files
 from hats_import.readers.placing import Axis
 from hats_import.readers.plan import InputPlan
+from hats_import.readers.selection import ColumnSelection, is_pandas_index
 from hats_import.readers.source import InputFile, RowError
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.splits import Rules, Split, divide
@@ -50,9 +52,16 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
     spare_names = [name for name in (spec.target_schema or given).names if name != KEY_COLUMN]
     sources = inspect_files(found, spec, reader, spare_names)
     headers = distinct_headers(sources)
-    axes, frame = _axes(spec, found, headers, given)
+    axes, frame = _axes(spec, found, headers, given) if spec.has_positions else ((), None)
     rules = _rules(spec, reader, headers, axes, given)
+    index_warnings = list(_index_warnings(spec, headers, rules.selection))
+    sources = _with_selected_columns(sources, rules)
+    headers = distinct_headers(sources)
+    given = pa.schema(field for field in given if rules.selection.keeps(field.name))
+    if spec.target_schema is not None:
+        check_against_target(headers, axes, spec.target_schema)
     notes = [
+        *index_warnings,
         *found.warnings,
         *found.doubts(),
         *_header_warnings(spec, headers, axes),
@@ -150,7 +159,6 @@ def _rules(
     types |= {field.name: field.type for field in given if field.type != pa.null() or field.name not in names}
     types |= {name: arrow_type(kind, name) for name, kind in (spec.type_map or {}).items()}
     if spec.target_schema is not None:
-        check_against_target(headers, axes, spec.target_schema)
         types = {field.name: plain_type(field.type) for field in spec.target_schema}
     types.pop(KEY_COLUMN, None)
     for axis in axes:
@@ -159,22 +167,59 @@ def _rules(
     most_rows = ours._most_rows() if ours else None
     return Rules(
         axes,
-        spec.use_healpix_29 or not axes,
+        spec.has_positions and (spec.use_healpix_29 or not axes),
         types,
         spec.target_schema is not None,
         spec.bad_rows == "skip",
         most_rows,
+        ColumnSelection.of(spec, [*names, *given.names], [axis.name for axis in axes]),
     )
+
+
+def _with_selected_columns(sources: Sequence[InputFile], rules: Rules) -> list[InputFile]:
+    """The files, each reading no more than the columns that are kept."""
+    schemas = {}
+    for source in distinct_headers(sources):
+        needed = {KEY_COLUMN, *(axis.name_in(source.schema.names, source.location) for axis in rules.axes)}
+        fields = [
+            field for field in source.schema if field.name in needed or rules.selection.keeps(field.name)
+        ]
+        if not fields:
+            raise DataError(f"{source.location} has none of the columns that are kept. Leave it out.")
+        if len(fields) < len(source.schema):
+            schemas[id(source.schema)] = pa.schema(fields)
+    selected = []
+    for source in sources:
+        if (schema := schemas.get(id(source.schema))) is not None:
+            nbytes = source.estimated_bytes * len(schema) // len(source.schema)
+            source = replace(source.with_schema(schema), estimated_bytes=nbytes)
+        if source.constants and (names := rules.selection.in_order(source.constants.column_names)) != (
+            source.constants.column_names
+        ):
+            source = replace(source, constants=source.constants.select(names) if names else None)
+        selected.append(source)
+    return selected
+
+
+def _index_warnings(
+    spec: InputSpec, headers: Sequence[InputFile], selection: ColumnSelection
+) -> Iterator[str]:
+    """An unnamed index of whole numbers only counted a frame's rows. Any other may be data."""
+    for name in selection.dropped:
+        if is_pandas_index(name) and name not in spec.drop_columns:
+            kinds = [each.schema.field(name).type for each in headers if name in each.schema.names]
+            if not all(map(pa.types.is_integer, kinds)):
+                yield f"The unnamed pandas index {name} is left out. To keep it, list it in --columns."
 
 
 def _header_warnings(spec: InputSpec, headers: Sequence[InputFile], axes: Sequence[Axis]) -> Iterator[str]:
     """Check what each header says of the positions."""
-    if not axes and not spec.use_healpix_29:
+    if spec.has_positions and not axes and not spec.use_healpix_29:
         yield f"The input has no position columns, so its rows are placed by {KEY_COLUMN} alone."
     if misnamed := [axis.name for axis in axes if axis.is_misnamed]:
         yield f"Positions are stored in degrees, whatever the name says: {listed(misnamed)}."
     for source in headers:
-        if spec.use_healpix_29 and KEY_COLUMN not in source.schema.names:
+        if spec.has_positions and spec.use_healpix_29 and KEY_COLUMN not in source.schema.names:
             raise missing_keys(source.location)
         for axis in axes:
             field = source.schema.field(axis.name_in(source.schema.names, source.location))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hats_core.errors import DataError
+from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import Cleaner
 from hats_import.readers.source import InputFile, MiscutError, RowError
 from hats_import.readers.splits import Split
@@ -28,7 +29,7 @@ _KEYS_REPLACED = (
 
 
 class Piece(NamedTuple):
-    """Rows in input order with `_healpix_29` first, and those among them that were rejected."""
+    """Rows in input order with any `_healpix_29` first, and those among them that were rejected."""
 
     rows: pa.Table
     rejected: pa.Table | None
@@ -110,7 +111,8 @@ class SplitReading:
         if any(piece.rows.schema != pieces[0].rows.schema for piece in pieces):
             kinds = {name: common_type(ways) for name, ways in self._evidence.columns.items()}
             if all(kind is not None for kind in kinds.values()):
-                schema = pa.schema([pieces[0].rows.field(0), *kinds.items()])
+                keys = {KEY_COLUMN: pa.int64()} if self._split.rules.is_keyed else {}
+                schema = pa.schema(keys | kinds)
                 pieces = [Piece(conform(rows, schema), rejected) for rows, rejected in pieces]
         for _, group in groupby(pieces, lambda piece: piece.rows.schema):
             rows, rejected = zip(*group, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import contiguous, from_numpy, to_numpy
+from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import REJECTED_FILE, REJECTED_REASON, REJECTED_ROW
 from hats_import.readers.text.values import Inference, Notation
 from hats_import.readers.types.casts import conform
@@ -24,7 +25,7 @@ def rejected_columns(schema: pa.Schema, evidence: Evidence) -> pa.Schema:
 
     They carry no units, since positions stay as they were written.
     """
-    kinds = {field.name: field.type for field in list(schema)[1:]}
+    kinds = {field.name: field.type for field in schema if field.name != KEY_COLUMN}
     for name, ways in evidence.columns.items():
         stored = [Seen(kinds[name], "", frozenset({FILLED}))] if name in kinds else []
         options = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -65,6 +65,10 @@ class InputFile:
     def settings(self) -> object:
         """All but the file's bytes that decides its rows, as a value with a stable `repr`."""
         return None
+
+    def with_schema(self, schema: pa.Schema) -> InputFile:
+        """This file with only some of its columns. A format that can avoid reading the others does."""
+        return replace(self, schema=schema)
 
     def cut(self, count: int) -> list[Span]:
         """At most `count` spans of similar size."""

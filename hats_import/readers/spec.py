@@ -20,9 +20,12 @@ class InputSpec:
 
     paths: tuple[Location, ...]  # files, folders, patterns or catalogs
     reader: InputReader | str | None = None
+    has_positions: bool = True  # if not, none are looked for, and rows come without `_healpix_29`
     ra_column: str | None = None
     dec_column: str | None = None
     use_healpix_29: bool = False
+    columns: tuple[str, ...] | None = None  # the only ones to keep, beside the positions
+    drop_columns: tuple[str, ...] = ()
     schema_file: Location | None = None
     type_map: Mapping[str, Any] | None = None
     encoding: str | None = None

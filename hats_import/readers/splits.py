@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from hats_core._version import __version__
 from hats_import.readers.placing import Axis
+from hats_import.readers.selection import ColumnSelection
 from hats_import.readers.source import InputFile, Span
 
 _LEAST_SPLIT_BYTES = 1 << 20  # below this, sharing a job between workers gains nothing
@@ -27,6 +28,12 @@ class Rules:
     is_appending: bool = False  # then `types` has all the columns that there may be
     skip_bad_rows: bool = False
     most_rows: int | None = None  # in a piece
+    selection: ColumnSelection = field(default_factory=ColumnSelection)
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether rows come with `_healpix_29`."""
+        return bool(self.axes) or self.use_healpix_29
 
     @cached_property
     def digest(self) -> str:

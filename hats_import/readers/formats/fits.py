@@ -47,6 +47,10 @@ class FitsSource(InputFile):
     def settings(self) -> object:
         return self.options
 
+    def with_schema(self, schema: pa.Schema) -> FitsSource:
+        names = set(schema.names)
+        return replace(self, schema=schema, columns=tuple(c for c in self.columns if c.name in names))
+
     def cut(self, count: int) -> list[Span]:
         return even_spans(0, self.estimated_rows, count) if self.stream.is_seekable else [None]
 

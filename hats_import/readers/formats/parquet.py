@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -68,6 +68,17 @@ class ParquetInput(InputFile):
     @property
     def settings(self) -> object:
         return self.columns, sorted(self.options.items())
+
+    def with_schema(self, schema: pa.Schema) -> ParquetInput:
+        names = set(schema.names)
+        index = self.range_index if self.range_index and self.range_index[0] in names else None
+        stored = [name for name in self.columns or schema.names if not index or name != index[0]]
+        return replace(
+            self,
+            schema=schema,
+            columns=tuple(name for name in stored if name in names or name.partition(".")[0] in names),
+            range_index=index,
+        )
 
     def cut(self, count: int) -> list[Span]:
         starts = self.group_starts

@@ -122,6 +122,9 @@ def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[
 def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout | None:
     """The layout of the file that starts with these lines; None if they hold no row and no header."""
     start = options.skip_lines
+    first = next(records(lines, start, ",", options), None)
+    if first and not options.delimiter and first.cells in ([name] for name in options.position_names):
+        options = replace(options, delimiter=",")  # a list of keys, which may have spaces in them
     tried: list[tuple[tuple[float, ...], int, str, Record | None, list[Record]]] = []
     for delimiter in (options.delimiter,) if options.delimiter else _DELIMITERS:
         if rows := list(islice(records(lines, start, delimiter, options), _SAMPLE_ROWS)):
