@@ -43,6 +43,10 @@ class AccessError(StorageError, PermissionError):
     """A disk, store or server denied access."""
 
 
+class FileChangedError(StorageError):
+    """A file was replaced while it was being read."""
+
+
 class BusyError(StorageError):
     """Another job is writing to the same output."""
 

@@ -5,7 +5,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.2  # doubles each time, so a store has about 12 s to recover
 STALL_SECONDS = 60
 _MOST_RETRY_AFTER_SECONDS = 60
+_PASSING_CODES = ("RequestTimeout", "ConditionalRequestConflict")
 
 # By name, so that aiohttp and botocore are imported only by the file systems that use them.
 _PASSING_CLASSES = {
@@ -37,7 +38,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status behind an error, as aiohttp or botocore gave it."""
+    """The HTTP status behind an error, as our client, aiohttp or botocore gave it."""
     for cause in _causes(error):
         if isinstance(status := getattr(cause, "status", None), int):
             return status
@@ -46,16 +47,28 @@ def _status(error: BaseException) -> int | None:
     return None
 
 
+def _headers(error: BaseException) -> Mapping[str, str]:
+    """The headers of the reply behind an error, by their names in lower case."""
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            return response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    return {name.lower(): value for name, value in (getattr(error, "headers", None) or {}).items()}
+
+
 def _code(error: BaseException) -> str | None:
     """S3's name for an error."""
     responses = (getattr(cause, "response", None) for cause in _causes(error))
     return next((each.get("Error", {}).get("Code") for each in responses if isinstance(each, dict)), None)
 
 
+def _is_untrusted(error: BaseException) -> bool:
+    return any("Cert" in type(cause).__name__ for cause in _causes(error))
+
+
 def _is_passing(error: BaseException) -> bool:
     if status := _status(error):
-        return status in (408, 429) or (status >= 500 and status != 501) or _code(error) == "RequestTimeout"
-    if any("Certificate" in type(cause).__name__ for cause in _causes(error)):
+        return status in (408, 429) or (status >= 500 and status != 501) or _code(error) in _PASSING_CODES
+    if _is_untrusted(error):
         return False
     return any(kind.__name__ in _PASSING_CLASSES for cause in _causes(error) for kind in type(cause).__mro__)
 
@@ -66,6 +79,10 @@ def _explain(error: Exception, name: str) -> HatsError:
     if _is_passing(error):
         cause = f"HTTP {status}" if status else type(list(_causes(error))[-1]).__name__
         return StorageError(f"{name} could not be reached in {ATTEMPTS} tries ({cause}). Try again later.")
+    if _is_untrusted(error):
+        return StorageError(
+            f"The certificate of {name} is not trusted. If its issuer is your own, name it in SSL_CERT_FILE."
+        )
     if "Credentials" in type(error).__name__:
         return AccessError(
             f'There are no credentials for {name}. Give them in storage_options, or {{"anon": true}} '
@@ -120,9 +137,16 @@ def check_size(size: int, most: int, name: str) -> None:
         )
 
 
-def _asked_pause(error: Exception) -> int:
-    seconds = (getattr(error, "headers", None) or {}).get("Retry-After", "")
-    return min(int(seconds), _MOST_RETRY_AFTER_SECONDS) if seconds.isdecimal() else 0
+def _asked_pause(error: Exception) -> float:
+    """The seconds that `Retry-After` asks for. A date is counted from the server's own clock."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    headers = _headers(error)
+    asked = headers.get("retry-after", "")
+    if until := parsedate_tz(asked):
+        now = parsedate_tz(headers.get("date", ""))
+        return min(mktime_tz(until) - (mktime_tz(now) if now else time.time()), _MOST_RETRY_AFTER_SECONDS)
+    return min(int(asked), _MOST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
 
 
 def retried(call: Callable[[], T], name: str) -> T:

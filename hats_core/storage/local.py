@@ -2,22 +2,57 @@
 
 from __future__ import annotations
 
+import fcntl
 import glob
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 from hats_core.errors import NotFoundError
 from hats_core.storage.failures import check_size, explained
-from hats_core.storage.info import FileInfo
+from hats_core.storage.info import FileInfo, require_version
+from hats_core.storage.open_file import TAIL_BYTES, ByteRange, OpenFile
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 UNFINISHED_SUFFIX = ".hats-unfinished"
+
+
+def _file_info(found: os.stat_result) -> FileInfo:
+    return FileInfo(found.st_size, str(found.st_mtime_ns), stat.S_ISDIR(found.st_mode))
+
+
+class LocalFile(OpenFile):
+    def __init__(self, path: str, held: FileInfo | None) -> None:
+        import pyarrow as pa
+
+        self._path = path
+        with explained(path):
+            self._file = pa.OSFile(path)
+            self._info = _file_info(os.fstat(self._file.fileno()))
+        require_version(held, self._info, path)
+
+    @property
+    def info(self) -> FileInfo:
+        return self._info
+
+    def read_tail(self, nbytes: int = TAIL_BYTES) -> bytes:
+        return self.read(max(self.size - nbytes, 0), self.size)
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        size, read_at = self.size, self._file.read_at
+        with explained(self._path):
+            return [read_at(n, start) if (n := min(end, size) - start) > 0 else b"" for start, end in ranges]
+
+    def as_arrow(self, ranges: Sequence[ByteRange] = ()) -> pa.NativeFile:
+        return self._file
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class LocalBackend:
@@ -28,8 +63,10 @@ class LocalBackend:
 
     def info(self) -> FileInfo:
         with explained(self.path):
-            found = os.stat(self.path)
-        return FileInfo(found.st_size, str(found.st_mtime_ns), stat.S_ISDIR(found.st_mode))
+            return _file_info(os.stat(self.path))
+
+    def require_exists(self) -> None:
+        self.info()
 
     def files(self) -> Iterator[tuple[str, FileInfo]]:
         def fail(error: OSError) -> None:
@@ -70,45 +107,99 @@ class LocalBackend:
             file.seek(start)
             return file.read(end - start)
 
-    def open(self, size: int | None, mapped: bool) -> pa.NativeFile:
+    def map(self) -> pa.NativeFile:
         import pyarrow as pa
 
         with explained(self.path):
-            return pa.memory_map(self.path) if mapped else pa.OSFile(self.path)
+            return pa.memory_map(self.path)
 
-    def stream(self, size: int | None) -> BinaryIO:
+    def stream(self, held: FileInfo | None) -> BinaryIO:
         with explained(self.path):
-            return open(self.path, "rb")
+            file = open(self.path, "rb")  # noqa: SIM115
+        require_version(held, _file_info(os.fstat(file.fileno())), self.path)
+        return file
 
     @contextmanager
-    def writer(self) -> Iterator[pa.NativeFile]:
-        import pyarrow as pa
-
+    def _aside(self) -> Iterator[str]:
+        """A name beside this file to prepare it under. Nothing is left there afterwards."""
         folder, name = os.path.split(self.path)
         aside = os.path.join(folder, f".{name}.{os.urandom(4).hex()}{UNFINISHED_SUFFIX}")
         try:
             with explained(self.path):
                 os.makedirs(folder, exist_ok=True)
-                with pa.OSFile(aside, "wb") as sink:
-                    yield sink
-                os.replace(aside, self.path)
-        except BaseException:
+                yield aside
+        finally:
             with suppress(OSError):
-                os.remove(aside)
-            raise
+                os.unlink(aside)
 
-    def create(self, data: bytes) -> bool:
-        with explained(self.path):
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+    @contextmanager
+    def writer(self) -> Iterator[pa.NativeFile]:
+        import pyarrow as pa
+
+        with self._aside() as aside:
+            with pa.OSFile(aside, "wb") as sink:
+                yield sink
+            os.replace(aside, self.path)
+
+    def write_if(self, data: bytes, expected: bytes | None) -> bool:
+        with self._aside() as aside:
+            with open(aside, "wb") as file:
+                file.write(data)
+            if expected is None:
+                return self._create(aside, data)
+            with self._locked_contents() as found:
+                if found == expected:
+                    os.replace(aside, self.path)
+                return found == expected
+
+    def _create(self, aside: str, data: bytes) -> bool:
+        with suppress(FileExistsError):
             try:
+                os.link(aside, self.path)
+            except OSError:  # with no hard links, the file is empty for a moment
                 with open(self.path, "xb") as file:
                     file.write(data)
-            except FileExistsError:
-                return False
-            except OSError:
-                self.remove()
-                raise
-        return True
+            return True
+        return False
+
+    def remove_if(self, expected: bytes) -> bool:
+        with explained(self.path), self._locked_contents() as found:
+            if found == expected:
+                os.remove(self.path)
+            return found == expected
+
+    @contextmanager
+    def _locked_contents(self) -> Iterator[bytes | None]:
+        """What the file holds, which no other conditional write can change until the block ends."""
+        while True:
+            try:  # NFS locks only what is open for writing
+                file = open(self.path, "r+b" if os.access(self.path, os.W_OK) else "rb")  # noqa: SIM115
+            except FileNotFoundError:
+                yield None
+                return
+            with file:
+                with suppress(OSError):  # some shared file systems have no locks
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if self._is_at_path(file):  # or it was replaced while we waited
+                    yield file.read(os.fstat(file.fileno()).st_size)
+                    return
+
+    def _is_at_path(self, file: BinaryIO) -> bool:
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
+        return False
+
+    def link_to(self, target: str) -> None:
+        self.require_exists()
+        with LocalBackend(target)._aside() as aside:
+            try:
+                os.link(os.path.realpath(self.path), aside)
+            except OSError:  # another disk, or one with no hard links
+                shutil.copy2(self.path, aside)
+            os.replace(aside, target)
+
+    def abort_uploads(self) -> None:
+        """A disk has none."""
 
     def move_to(self, target: str) -> None:
         with explained(self.path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterable
@@ -11,19 +12,23 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from hats_core.errors import ArgumentError, CatalogError, NotFoundError, printable
 from hats_core.storage import routing
+from hats_core.storage.failures import check_size
 from hats_core.storage.info import FileInfo
-from hats_core.storage.local import LocalBackend
+from hats_core.storage.local import LocalBackend, LocalFile
+from hats_core.storage.open_file import OpenFile
+from hats_core.storage.ranged import RemoteFile
 from hats_core.storage.routing import NETWORK, WEB, StorageOptions, protocol_of, store_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from hats_core.storage.remote import RemoteBackend
-    from hats_core.storage.web import WebBackend
+    from hats_core.storage.web.backend import WebBackend
 
 PathLike: TypeAlias = "str | os.PathLike[str] | Location"
 
-_MOST_WHOLE_BYTES = 1 << 30
+MOST_WHOLE_BYTES = 1 << 30
+_STREAM_BUFFER_BYTES = 4 << 20
 # The parts of a query that sign it, and so change with each signing: AWS's, Google's, Azure's, plain tokens.
 _SIGNING = re.compile(r"(?i)(x-amz-.*|x-goog-.*|awsaccesskeyid|expires|signature|sig|s[et]|(access_)?token)=")
 
@@ -34,6 +39,7 @@ class Location:
 
     url: str
     options: StorageOptions = field(default_factory=dict, compare=False)
+    held: FileInfo | None = field(default=None, compare=False)  #: the only version that may be read
 
     @classmethod
     def of(cls, path: PathLike, storage_options: StorageOptions | None = None) -> Location:
@@ -50,7 +56,8 @@ class Location:
         if protocol_of(url) == "file":
             return cls(os.path.abspath(os.path.expanduser(url.removeprefix("file://"))))
         given = routing.options_for(url, storage_options or {})
-        return cls(url.rstrip("/"), {**getattr(path, "storage_options", {}), **given})
+        is_signed = protocol_of(url) in WEB and "?" in url  # a signature may end in a slash
+        return cls(url if is_signed else url.rstrip("/"), {**getattr(path, "storage_options", {}), **given})
 
     @property
     def protocol(self) -> str:
@@ -69,6 +76,13 @@ class Location:
         path, mark, query = self.url.partition("?") if self.is_web else (self.url, "", "")
         return path.rstrip("/"), mark + query
 
+    def _at(self, url: str) -> Location:
+        return replace(self, url=url, held=None)
+
+    def held_to(self, info: FileInfo) -> Location:
+        """This file, whose every read raises `FileChangedError` unless it is of this size and version."""
+        return replace(self, held=info)
+
     @property
     def name(self) -> str:
         return str(self).rpartition("/")[2]
@@ -79,11 +93,11 @@ class Location:
         path, query = self._path_and_query()
         if not self.is_local and "/" not in path.partition("://")[2]:
             return self
-        return replace(self, url=(path.rpartition("/")[0] or "/") + query)
+        return self._at((path.rpartition("/")[0] or "/") + query)
 
     def __truediv__(self, relative: str) -> Location:
         path, query = self._path_and_query()
-        return replace(self, url=f"{path}/{relative.strip('/')}{query}")
+        return self._at(f"{path}/{relative.strip('/')}{query}")
 
     def __str__(self) -> str:
         return self.url if self.is_local else re.sub(r"://[^/]*@", "://", self._path_and_query()[0], count=1)
@@ -132,15 +146,19 @@ class Location:
 
     @property
     def _backend(self) -> LocalBackend | RemoteBackend | WebBackend:
-        if self.is_local:
-            return LocalBackend(self.url)
+        return LocalBackend(self.url) if self.is_local else self._remote_backend
+
+    @property
+    def _remote_backend(self) -> RemoteBackend | WebBackend:
         if self.is_web:
-            from hats_core.storage.web import WebBackend
+            from hats_core.storage.web.backend import WebBackend
 
             return WebBackend(self.url, self.options, str(self))
         from hats_core.storage.remote import RemoteBackend
+        from hats_core.storage.s3 import S3Backend
 
-        return RemoteBackend(self.protocol, self.url, self.options, str(self))
+        kind = S3Backend if self.protocol in ("s3", "s3a") else RemoteBackend
+        return kind(self.protocol, self.url, self.options, str(self))
 
     def info(self) -> FileInfo:
         """The size and version of this file; `NotFoundError` if there is none."""
@@ -148,7 +166,7 @@ class Location:
 
     def exists(self) -> bool:
         try:
-            self.info()
+            self._backend.require_exists()
         except NotFoundError:
             return False
         return True
@@ -163,17 +181,48 @@ class Location:
 
     def glob(self) -> list[Location]:
         """What this location matches, taken as a pattern, sorted."""
-        return [replace(self, url=url) for url in sorted(self._backend.glob())]
+        return [self._at(url) for url in sorted(self._backend.glob())]
 
-    def read_bytes(self, start: int = 0, end: int | None = None, *, most: int = _MOST_WHOLE_BYTES) -> bytes:
+    def read_bytes(self, start: int = 0, end: int | None = None, *, most: int = MOST_WHOLE_BYTES) -> bytes:
         """Bytes `start` to `end` of the file; or all of it, with `LimitError` if that is over `most`."""
-        if end is None:
-            return self._backend.read_whole(most)[start:]
-        return self._backend.read_range(start, end) if end > start else b""
+        if self.held is not None:
+            if end is None:
+                check_size(self.held.size, most, str(self))
+            with self.open_file() as file:
+                return file.read(start, self.held.size if end is None else end)
+        if end is not None:
+            return self._backend.read_range(start, end) if end > start else b""
+        if self.is_local:
+            return LocalBackend(self.url).read_whole(most)[start:]
+        return self._remote_backend.fetch_whole(most).data[start:]
+
+    def _expected(self, size: int | None) -> FileInfo | None:
+        return self.held or (None if size is None else FileInfo(size, ""))
+
+    def _open_remote(self, size: int | None) -> RemoteFile:
+        return RemoteFile(self._remote_backend, self._expected(size))
+
+    def open_file(self, *, size: int | None = None) -> OpenFile:
+        """Open this file, held to one version. That takes no request.
+
+        If `size` is given, a file of another size raises `FileChangedError`.
+        """
+        return LocalFile(self.url, self._expected(size)) if self.is_local else self._open_remote(size)
 
     def open(self, *, size: int | None = None, mapped: bool = False) -> pa.NativeFile:
-        """A seekable Arrow file. Remotely each read is one ranged request; giving `size` saves another."""
-        return self._backend.open(size, mapped)
+        """A seekable Arrow file of one version. Remotely each read is a request; `size` saves another."""
+        if self.is_local:
+            return LocalBackend(self.url).map() if mapped else LocalFile(self.url, self.held).as_arrow()
+        file = self._open_remote(size)
+        if mapped:  # for an Arrow IPC file, whose footer would otherwise take several small reads
+            file.read_tail()
+        return file.as_arrow()
+
+    def stream(self, *, size: int | None = None) -> BinaryIO:
+        """A buffered Python file of one version, for libraries that make many small reads."""
+        if self.is_local:
+            return LocalBackend(self.url).stream(self.held)
+        return io.BufferedReader(self._open_remote(size).as_raw(), _STREAM_BUFFER_BYTES)
 
     def writer(self) -> AbstractContextManager[pa.NativeFile]:
         """A file to write, which appears whole when the block ends, or not at all."""
@@ -185,7 +234,23 @@ class Location:
 
     def create(self, data: bytes) -> bool:
         """Write this file only if there is none, and say whether that happened."""
-        return self._backend.create(data)
+        return self.write_if(data, None)
+
+    def write_if(self, data: bytes, expected: bytes | None) -> bool:
+        """Write this small file only if it holds `expected`, or is absent for None. Say whether it did.
+
+        Of several writers that expect the same contents, one succeeds. Make `data` unique to the writer:
+        when a store's reply is lost, the file's contents tell whether the write took effect.
+        """
+        return self._backend.write_if(data, expected)
+
+    def remove_if(self, expected: bytes) -> bool:
+        """Delete this small file only if it holds `expected`, and say whether that happened."""
+        return self._backend.remove_if(expected)
+
+    def link_to(self, target: Location) -> None:
+        """Replace `target`, in the same store, with a hard link to this file, or else with a copy of it."""
+        self._backend.link_to(target.url)
 
     def move_to(self, target: Location) -> None:
         """Replace `target`, in the same store, with this file. On an object store that is a copy."""
@@ -207,9 +272,9 @@ class Location:
         """Delete this folder if nothing is in it, and say whether that happened."""
         return self._backend.remove_if_empty()
 
-    def stream(self, *, size: int | None = None) -> BinaryIO:
-        """A buffered Python file, for libraries that make many small reads."""
-        return self._backend.stream(size)
+    def abort_uploads(self) -> None:
+        """Free the parts that killed uploads left below this folder. No job may be writing there."""
+        self._backend.abort_uploads()
 
 
 def route_options(options: StorageOptions | None, paths: Iterable[PathLike | None]) -> StorageOptions:

@@ -8,7 +8,8 @@ from upath import UPath
 import hats_core
 from hats_core.dataset.lock import OutputLock
 from hats_core.errors import AccessError, ArgumentError, NotFoundError, StorageError
-from hats_core.storage import Location, failures, remote
+from hats_core.storage import Location, failures
+from hats_core.storage import s3 as s3_backend
 from hats_import.cli import main
 from tests.support.catalogs import snapshot
 from tests.support.states import differing
@@ -72,7 +73,7 @@ def test_a_folder_named_like_a_pattern_is_deleted_alone(s3, bucket):
 
 
 def test_a_large_file_goes_up_in_parts(s3, bucket):
-    data = bytes(range(251)) * (2 * remote._S3_PART_BYTES // 251 + 99)
+    data = bytes(range(251)) * (2 * s3_backend._PART_BYTES // 251 + 99)
     s3.fail_next(None, 503)
     (bucket / "large").write_bytes(data)
     assert any("partNumber=3" in request.path for request in s3.requests)

@@ -93,12 +93,16 @@ class _WebHandler(BaseHTTPRequestHandler):
 
     def _send_file(self, file, site, cut):
         size, headers = file.stat().st_size, {"ETag": f'"{file.stat().st_mtime_ns}"'}
-        wanted = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        start, end = (int(wanted[1]), min(int(wanted[2]) + 1, size)) if wanted else (0, size)
+        wanted = site.ranges and re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", ""))
+        start, end = 0, size
+        if wanted and wanted[1]:
+            start, end = int(wanted[1]), min(int(wanted[2]) + 1, size)
+        elif wanted:
+            start = max(size - int(wanted[2]), 0)
         if wanted:
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         if wanted and start >= size:
-            self._reply(416)
+            self._reply(416, {"Content-Range": f"bytes */{size}"})
             return
         self._reply(206 if wanted else 200, headers | {"Content-Length": end - start})
         if self.command == "GET" and (count := (end - start) // (2 if cut else 1)):

@@ -1,0 +1,1 @@
+"""Files on an HTTP server, which can be neither listed nor written."""

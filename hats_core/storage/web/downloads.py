@@ -1,0 +1,116 @@
+"""Files that a server gives only whole: with no ranges, with no length, or compressed on the way.
+
+Each is fetched once into a temporary file with no name, and ranges are read from there.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+
+from hats_core.errors import StorageError
+from hats_core.storage.failures import explained
+from hats_core.storage.info import FileInfo, Part, clip_span
+from hats_core.storage.web.reply import STEP_BYTES, Reply
+
+_CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
+_OWN_CODINGS = {  # the suffixes and the first bytes of files that are compressed themselves
+    "gzip": ((".gz", ".tgz"), b"\x1f\x8b"),
+    "zstd": ((".zst", ".zstd"), b"\x28\xb5\x2f\xfd"),
+}
+_PEEK_BYTES = 256 << 10  # enough to hold the first block of either
+_MOST_KEPT = 100  # each holds a descriptor
+_SPARE_BYTES = 256 << 20
+
+_kept: dict[str, Download] = {}  # the most recent last
+_keeping = threading.Lock()
+
+
+def is_encoded(reply: Reply, name: str) -> bool:
+    """Whether a whole body must be decoded to give the file.
+
+    Many servers label a `.gz` file `Content-Encoding: gzip` and send it as it is. Others compress it again.
+    """
+    suffixes, magic = _OWN_CODINGS.get(reply.coding.removeprefix("x-"), ((), b""))
+    if not name.lower().endswith(suffixes):
+        return bool(reply.coding)
+    import pyarrow as pa
+
+    head = pa.BufferReader(reply.peek(_PEEK_BYTES))
+    try:
+        return pa.CompressedInputStream(head, _CODECS[reply.coding]).read(len(magic)) == magic
+    except OSError:
+        return False  # whoever reads the file will report its damage
+
+
+def file_steps(reply: Reply, name: str) -> Iterator[bytes]:
+    """The file that a whole reply carries, a step at a time."""
+    if not is_encoded(reply, name):
+        yield from iter(reply.read, b"")
+        return
+    if reply.coding not in _CODECS:
+        raise StorageError(f"The server sends {name} in an unknown encoding, {reply.coding!r}.")
+    import pyarrow as pa
+
+    decoded = pa.CompressedInputStream(pa.PythonFile(reply, mode="r"), _CODECS[reply.coding])
+    try:
+        while step := decoded.read(STEP_BYTES):
+            yield step
+    except OSError as error:
+        if type(error) is not OSError:
+            raise
+        raise ConnectionAbortedError from None  # Arrow found the stream cut short or garbled
+
+
+class Download:
+    """One version of a file, on the local disk for as long as this lives."""
+
+    def __init__(self, reply: Reply, name: str) -> None:
+        folder, digest, size = tempfile.gettempdir(), hashlib.sha256(), 0
+        with explained(folder):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        room = shutil.disk_usage(folder).free - _SPARE_BYTES
+        for step in file_steps(reply, name):
+            size += len(step)
+            if max(size, reply.length or 0) > max(room, STEP_BYTES):
+                raise StorageError(
+                    f"The server gives {name} only whole, and {folder} has no room for it. "
+                    "Set TMPDIR to a larger disk."
+                )
+            digest.update(step)
+            with explained(folder):
+                self._file.write(step)
+                self._file.flush()
+        # A file that is made on demand has no length, and its date is that of the request.
+        is_named = "etag" in reply.headers or (bool(reply.version) and reply.length is not None)
+        self.info = FileInfo(size, reply.version if is_named else digest.hexdigest())
+        self._as_named = FileInfo(size, reply.version or self.info.version)
+        self._is_cacheable = is_named and reply.is_cacheable
+
+    def is_of(self, held: FileInfo) -> bool:
+        return bool(held.version) and (held.agrees_with(self.info) or held.agrees_with(self._as_named))
+
+    def read(self, start: int, end: int | None, held: FileInfo | None) -> Part:
+        start, end = clip_span(start, end, self.info.size)
+        data = os.pread(self._file.fileno(), end - start, start)
+        return Part(held if held and self.is_of(held) else self.info, start, data, self._is_cacheable)
+
+
+def keep_download(key: str, download: Download) -> None:
+    """Keep it for later readers of the same version. The oldest go as the disk fills."""
+    free = shutil.disk_usage(tempfile.gettempdir()).free
+    with _keeping:
+        _kept.pop(key, None)
+        while _kept and (len(_kept) >= _MOST_KEPT or 4 * sum(d.info.size for d in _kept.values()) > free):
+            del _kept[next(iter(_kept))]
+        _kept[key] = download
+
+
+def find_download(key: str) -> Download | None:
+    return _kept.get(key)
