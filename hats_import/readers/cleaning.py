@@ -21,12 +21,12 @@ from hats_core.sky.healpix import (
 )
 from hats_import.readers.placing import Axis, Faults
 from hats_import.readers.source import MALFORMED, InputFile, RowError
-from hats_import.readers.splits import Rules
+from hats_import.readers.splits import RowRules
 from hats_import.readers.text.angles import floats_of
 from hats_import.readers.text.shortcut import Shortcut
 from hats_import.readers.text.values import Inference, Notation, cast_or_none, holds, holds_every_digit, parse
 from hats_import.readers.types.casts import cast_exactly, plain_type
-from hats_import.readers.types.evidence import NULL_WORDS, Evidence, Seen
+from hats_import.readers.types.evidence import NULL_WORDS, Evidence, SeenColumn
 
 # What a table of rejected rows has beside their columns, until `InputPlan.finish_rejected` names them.
 REJECTED_FILE, REJECTED_ROW, REJECTED_REASON = "_hats_file", "_hats_row", "_hats_reason"
@@ -40,7 +40,7 @@ class Cleaner:
     def __init__(
         self,
         source: InputFile,
-        rules: Rules,
+        rules: RowRules,
         text_columns: frozenset[str],
         evidence: Evidence,
         rejects: Evidence,
@@ -156,7 +156,7 @@ class Cleaner:
         if wanted is not None:
             column = cast_exactly(column, wanted, name, rules.is_appending)
         if name != KEY_COLUMN:
-            self._evidence.add(name, Seen.of(column, self._file))
+            self._evidence.add(name, SeenColumn.of(column, self._file))
         return column
 
     def _inferred(self, name: str, cells: pa.Array) -> pa.Array:
@@ -167,9 +167,9 @@ class Cleaner:
         values = cells if name in self._text_columns or cells.type != pa.string() else infer(cells)
         if values.type != pa.null() and name in self._fields:
             self.shortcut.offer(name, values.type, is_inferred=True)
-        seen = Seen.of(values, self._file)
+        seen = SeenColumn.of(values, self._file)
         facts = seen.facts | {NULL_WORDS} if infer.has_null_words else seen.facts
-        self._evidence.add(name, Seen(seen.type, self._file, facts, True, infer.odd_one))
+        self._evidence.add(name, SeenColumn(seen.type, self._file, facts, True, infer.odd_one))
         return values
 
     def _keyed(self, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
@@ -201,7 +201,7 @@ class Cleaner:
         for name, column in columns.items():
             is_cells = notation and column.type == pa.string() and name != MALFORMED
             values = Inference(notation)(contiguous(column)) if notation and is_cells else column
-            self._rejects.add(name, replace(Seen.of(values, self._file), is_inferred=bool(is_cells)))
+            self._rejects.add(name, replace(SeenColumn.of(values, self._file), is_inferred=bool(is_cells)))
         numbers = self.rows_done + 1 + np.flatnonzero(~faults.good)
         columns[REJECTED_FILE] = pa.repeat(self._file, len(numbers))
         return pa.table(columns | {REJECTED_ROW: from_numpy(numbers), REJECTED_REASON: faults.reasons()})

@@ -12,14 +12,14 @@ from hats_core.format.voparquet import field_meaning
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
 from hats_import.readers import limits
-from hats_import.readers.meaning import described, same_unit
+from hats_import.readers.meaning import make_field, same_unit
 from hats_import.readers.placing import Axis
 from hats_import.readers.source import InputFile
-from hats_import.readers.splits import Rules
+from hats_import.readers.splits import RowRules
 from hats_import.readers.text.layout import UNNAMED
 from hats_import.readers.types.casts import plain_type
-from hats_import.readers.types.common import column_type, is_text
-from hats_import.readers.types.evidence import FILLED, Evidence, Seen
+from hats_import.readers.types.evidence import FILLED, Evidence, SeenColumn
+from hats_import.readers.types.widening import is_text, settle_type
 
 
 def header_fields(source: InputFile, axes: Sequence[Axis] = ()) -> list[pa.Field]:
@@ -42,18 +42,18 @@ def distinct_headers(sources: Sequence[InputFile]) -> list[InputFile]:
 
 
 @dataclass(frozen=True)
-class Columns:
+class DeclaredColumns:
     """What is known before any row is read."""
 
-    rules: Rules
+    rules: RowRules
     fields: dict[str, pa.Field]  # in the catalog's order, with their meaning
     declared: Evidence
     target: pa.Schema | None
 
     @classmethod
     def of(
-        cls, headers: Sequence[InputFile], rules: Rules, given: pa.Schema, target: pa.Schema | None
-    ) -> Columns:
+        cls, headers: Sequence[InputFile], rules: RowRules, given: pa.Schema, target: pa.Schema | None
+    ) -> DeclaredColumns:
         """From files with distinct headers, the schema file's columns, and those of a catalog to join."""
         fields, declared = {field.name: field for field in given}, Evidence()
         units = {field.name: (field_meaning(field).get("unit"), "the catalog") for field in target or ()}
@@ -64,9 +64,9 @@ class Columns:
                 if name not in exempt:
                     _check_unit(units, name, meaning.get("unit"), source.location)
                 earlier = field_meaning(fields[name]) if name in fields else {}
-                fields[name] = described(name, field.type, meaning | earlier)
+                fields[name] = make_field(name, field.type, meaning | earlier)
                 is_inferred = source.notation is not None and field.type == pa.null()
-                declared.add(name, Seen(field.type, str(source.location), is_inferred=is_inferred))
+                declared.add(name, SeenColumn(field.type, str(source.location), is_inferred=is_inferred))
         limits.check_column_count(len(fields), "The input as a whole")
         return cls(rules, fields, declared, target)
 
@@ -85,13 +85,13 @@ class Columns:
                 meaning.get("unit") or any(axis.unit or axis.is_misnamed for axis in self.rules.axes)
             ):
                 meaning["unit"] = "deg"
-            fields.append(described(name, self._type(name, ways, is_position), meaning))
+            fields.append(make_field(name, self._type(name, ways, is_position), meaning))
         return pa.schema(fields)
 
-    def _type(self, name: str, ways: list[Seen], is_position: bool) -> pa.DataType:
+    def _type(self, name: str, ways: list[SeenColumn], is_position: bool) -> pa.DataType:
         if name in self.rules.types:
             return self.rules.types[name]
-        kind = column_type(name, ways)
+        kind = settle_type(name, ways)
         if is_position and not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
             return pa.float64()
         return pa.float64() if kind == pa.null() and all(seen.is_inferred for seen in ways) else kind

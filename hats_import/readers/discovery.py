@@ -39,7 +39,7 @@ _HARMLESS = (_HIDDEN, _DESCRIBING, _NO_DATA, _CATALOG)
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundFile:
     """A file that may hold rows."""
 
     location: Location
@@ -55,7 +55,7 @@ class Found:
 
 @dataclass
 class Discovery:
-    files: list[Found] = field(default_factory=list)
+    files: list[FoundFile] = field(default_factory=list)
     passed_over: list[tuple[Location, str]] = field(default_factory=list)
     catalogs: list[StoredTable] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -84,7 +84,7 @@ def discover(spec: InputSpec) -> Discovery:
         for match, its_info in zip(matches, each_file(path, Location.info, matches), strict=True):
             if not any(_is_inside(match, folder) and folder.relative_to(root) for folder in spec.exclude):
                 _add_path(found, spec, match, its_info, is_named=False, root=root)
-    once: dict[object, Found] = {}
+    once: dict[object, FoundFile] = {}
     for file in found.files:
         if once.setdefault(_identity(file.location), file) is not file:
             found.passed_over.append((file.location, "taken already"))
@@ -122,10 +122,10 @@ def _add_path(
     if info.is_folder:
         _add_folder(found, spec, path, root or path)
     elif is_named and len(spec.paths) == 1 and info.size:
-        found.files.append(Found(path, info, is_named=True))
+        found.files.append(FoundFile(path, info, is_named=True))
     else:  # a shell's pattern names the read-me too
         _add_file(
-            found, spec, Found(path, info, is_named), path.relative_to(root or path.parent) or path.name
+            found, spec, FoundFile(path, info, is_named), path.relative_to(root or path.parent) or path.name
         )
 
 
@@ -143,7 +143,7 @@ def _add_folder(found: Discovery, spec: InputSpec, folder: Location, root: Locat
     count, prefix = len(found.files), f"{above}/" if (above := folder.relative_to(root)) else ""
     for path, info in files.items():
         if not path.startswith(catalogs):
-            _add_file(found, spec, Found(folder / path, info), prefix + path)
+            _add_file(found, spec, FoundFile(folder / path, info), prefix + path)
     if any(path.startswith("_delta_log/") for path in files):
         found.warnings.append(
             f"{folder} is a Delta table, whose log is not read: files that it has retired are imported too. "
@@ -155,7 +155,7 @@ def _add_folder(found: Discovery, spec: InputSpec, folder: Location, root: Locat
         found.passed_over += [(folder / path, _CATALOG) for path in catalogs]
 
 
-def _add_file(found: Discovery, spec: InputSpec, file: Found, path: str) -> None:
+def _add_file(found: Discovery, spec: InputSpec, file: FoundFile, path: str) -> None:
     *folders, name = path.split("/")
     if name.startswith(".") or any(part.startswith((".", "_")) and "=" not in part for part in folders):
         reason = _HIDDEN
@@ -201,6 +201,8 @@ def _add_catalog(
         return (files or {}).get(leaf.relative_to(folder) or "") or leaf.info()
 
     infos = each_file(table.location, info, leaves)
-    found.files += [Found(*each, is_named=True, in_catalog=True) for each in zip(leaves, infos, strict=True)]
+    found.files += [
+        FoundFile(*each, is_named=True, in_catalog=True) for each in zip(leaves, infos, strict=True)
+    ]
     found.catalogs.append(table)
     return True

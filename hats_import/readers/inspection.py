@@ -20,14 +20,14 @@ from hats_import.readers import limits
 from hats_import.readers.classes import get_file_reader
 from hats_import.readers.classes.base import (
     BuiltInReader,
-    Hints,
     InputReader,
-    built_in,
+    ReadHints,
+    as_built_in,
     listed_paths,
     path_object,
 )
-from hats_import.readers.discovery import FORMATS, UNSURE, Discovery, Found
-from hats_import.readers.formats.custom import digest_of, inspect_by_reading, like
+from hats_import.readers.discovery import FORMATS, UNSURE, Discovery, FoundFile
+from hats_import.readers.formats.custom import assume_alike, digest_of, inspect_by_reading
 from hats_import.readers.formats.parquet import TILE_COLUMNS, inspect_parquet
 from hats_import.readers.source import BlankFileError, InputFile, NotATableError
 from hats_import.readers.spec import InputSpec
@@ -54,8 +54,8 @@ def inspect_files(
         if spec.has_positions
         else (*(spec.columns or ()), *spare_names)
     )
-    hints = Hints(spec.encoding, tuple(name for name in names if name), tuple(spare_names))
-    ours = built_in(reader)
+    hints = ReadHints(spec.encoding, tuple(name for name in names if name), tuple(spare_names))
+    ours = as_built_in(reader)
     if ours and ours._lists_files:
         _follow_lists(found, spec, ours)
     files = found.files if reader and not ours else _chosen(found, ours)
@@ -70,7 +70,7 @@ def inspect_files(
     return sources
 
 
-def _through_read(files: list[Found], reader: InputReader, spec: InputSpec) -> list[InputFile]:
+def _through_read(files: list[FoundFile], reader: InputReader, spec: InputSpec) -> list[InputFile]:
     """Sources for a user's own reader, whose files are all taken to be like the first that has rows."""
     if spec.encoding:
         raise ArgumentError(
@@ -84,7 +84,8 @@ def _through_read(files: list[Found], reader: InputReader, spec: InputSpec) -> l
     if not len(model.schema):
         return []
     return [
-        model if file.location == model.location else like(model, file.location, file.info) for file in files
+        model if file.location == model.location else assume_alike(model, file.location, file.info)
+        for file in files
     ]
 
 
@@ -103,14 +104,14 @@ def _follow_lists(found: Discovery, spec: InputSpec, reader: BuiltInReader) -> N
     if repeated := [path for path, count in Counter(paths).items() if count > 1]:
         raise DataError(f"{repeated[0]} is listed more than once, so its rows would be too. List it once.")
     infos = each_file(paths[0], lambda path: path.info(), paths) if paths else []
-    found.files = [Found(path, info, is_named=True) for path, info in zip(paths, infos, strict=True)]
+    found.files = [FoundFile(path, info, is_named=True) for path, info in zip(paths, infos, strict=True)]
 
 
-def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[Found]:
+def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[FoundFile]:
     """The files whose names fit the reader. If none does, those whose names say nothing."""
     wanted = {reader._format} if reader else set(FORMATS.values())
 
-    def fits(file: Found) -> bool:
+    def fits(file: FoundFile) -> bool:
         return file.is_named or FORMATS.get(file.suffix) in wanted or file.suffix in UNSURE
 
     chosen = [file for file in found.files if fits(file)]
@@ -124,11 +125,11 @@ def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[Found]:
 
 
 def _inspected(
-    files: list[Found], found: Discovery, reader: BuiltInReader | None, hints: Hints
-) -> tuple[list[Found], list[InputFile]]:
+    files: list[FoundFile], found: Discovery, reader: BuiltInReader | None, hints: ReadHints
+) -> tuple[list[FoundFile], list[InputFile]]:
     schemas: dict[bytes, pa.Schema] = {}
 
-    def attempt(file: Found) -> InputFile | DataError:
+    def attempt(file: FoundFile) -> InputFile | DataError:
         try:
             source = _inspect(file, reader, hints)
             limits.check_schema(source.schema, file.location)
@@ -160,8 +161,8 @@ def _inspected(
 
 
 def _without_notes(
-    tables: list[tuple[Found, InputFile]], found: Discovery, hints: Hints
-) -> list[tuple[Found, InputFile]]:
+    tables: list[tuple[FoundFile, InputFile]], found: Discovery, hints: ReadHints
+) -> list[tuple[FoundFile, InputFile]]:
     """Leave out prose and lists of files, which can parse as tables but share no column with the data."""
     doubtful = {file for file, _ in tables if not file.is_named and file.suffix not in FORMATS}
     if not doubtful:
@@ -178,7 +179,7 @@ def _without_notes(
     return kept
 
 
-def _inspect(file: Found, reader: BuiltInReader | None, hints: Hints) -> InputFile:
+def _inspect(file: FoundFile, reader: BuiltInReader | None, hints: ReadHints) -> InputFile:
     if file.in_catalog and (reader is None or getattr(reader, "column_names", None) is None):
         return inspect_parquet(file.location, file.info, without=TILE_COLUMNS)
     if reader is None and file.suffix in _UNREAD_FORMATS:
@@ -190,7 +191,7 @@ def _inspect(file: Found, reader: BuiltInReader | None, hints: Hints) -> InputFi
     return reader._inspect(file.location, file.info, hints)
 
 
-def _format_by_contents(file: Found) -> str:
+def _format_by_contents(file: FoundFile) -> str:
     head = Stream.of(file.location, file.info).read(256)
     return next((name for pattern, name in _SIGNATURES.items() if re.match(pattern, head)), "csv")
 
@@ -204,8 +205,8 @@ def _nothing_found(spec: InputSpec, found: Discovery) -> DataError:
     )
 
 
-def _warn_of_twins(files: list[Found], found: Discovery) -> None:
-    by_stem: dict[tuple[str, str], Found] = {}
+def _warn_of_twins(files: list[FoundFile], found: Discovery) -> None:
+    by_stem: dict[tuple[str, str], FoundFile] = {}
     for file in files:
         stem = _COPY_MARK.sub("", split_name(file.location.name)[0])
         first = by_stem.setdefault((str(file.location.parent), stem), file)
@@ -217,7 +218,7 @@ def _warn_of_twins(files: list[Found], found: Discovery) -> None:
             return
 
 
-def _with_folder_values(files: list[Found], sources: list[InputFile]) -> list[InputFile]:
+def _with_folder_values(files: list[FoundFile], sources: list[InputFile]) -> list[InputFile]:
     values = [dict(file.folder_values) for file in files]
     if not any(values):
         return sources

@@ -14,7 +14,7 @@ from hats_core.format.voparquet import MEANING_KEYS, field_meaning
 Meanings = dict[str, dict[str, Any]]
 
 
-def described(name: str, kind: pa.DataType, meaning: Mapping[str, Any]) -> pa.Field:
+def make_field(name: str, kind: pa.DataType, meaning: Mapping[str, Any]) -> pa.Field:
     """A nullable field whose metadata is the unit, description and UCD found in `meaning`."""
     texts = {key: str(meaning[key]).strip() for key in MEANING_KEYS if meaning.get(key) is not None}
     return pa.field(name, kind, metadata={key: text for key, text in texts.items() if text} or None)
@@ -23,7 +23,7 @@ def described(name: str, kind: pa.DataType, meaning: Mapping[str, Any]) -> pa.Fi
 def with_meanings(schema: pa.Schema, meanings: Meanings) -> pa.Schema:
     """The schema with no metadata but each field's meaning. What a field has itself comes first."""
     return pa.schema(
-        described(field.name, field.type, meanings.get(field.name, {}) | field_meaning(field))
+        make_field(field.name, field.type, meanings.get(field.name, {}) | field_meaning(field))
         for field in schema
     )
 

@@ -17,7 +17,7 @@ from hats_import.readers.meaning import parsed_unit
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.angles import degrees_in, floats_of, known_degrees_in, text_to_degrees
 from hats_import.readers.text.values import Notation, holds, numbers_of, without_null_words
-from hats_import.readers.types.common import is_text
+from hats_import.readers.types.widening import is_text
 
 
 @dataclass(frozen=True)

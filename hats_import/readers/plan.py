@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
-from hats_import.readers.columns import Columns, distinct_headers, text_warnings
-from hats_import.readers.rejected import finished, rejected_columns
+from hats_import.readers.columns import DeclaredColumns, distinct_headers, text_warnings
+from hats_import.readers.rejected import finish_rejected_rows, rejected_columns
 from hats_import.readers.source import InputFile
 from hats_import.readers.splits import Split
-from hats_import.readers.types.common import is_text
 from hats_import.readers.types.evidence import Evidence
+from hats_import.readers.types.widening import is_text
 
 Report = Mapping[str, Any]
 
@@ -31,7 +31,7 @@ class InputPlan:
     dec_column: str | None
     frame: str | None
     splits: Sequence[Split]
-    columns: Columns = field(repr=False)
+    columns: DeclaredColumns = field(repr=False)
     sampled: Evidence = field(repr=False)
     notes: Mapping[str, str] = field(repr=False)  # the warnings, by their subject
     rejected_schema: pa.Schema | None = field(default=None, repr=False)
@@ -102,7 +102,7 @@ class InputPlan:
         while first and self.splits[first - 1].sources[0] is source:
             first -= 1
         rows_before = sum(report["rows_read"] for report in reports[first:split_number])
-        return finished(table, self.rejected_schema, source.notation, rows_before)
+        return finish_rejected_rows(table, self.rejected_schema, source.notation, rows_before)
 
 
 def _parsed_columns(evidence: Evidence) -> frozenset[str]:

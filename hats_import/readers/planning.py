@@ -13,10 +13,10 @@ from hats_core.format.voparquet import field_meaning
 from hats_core.positions import find_position_columns, position_candidates, position_frame
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.classes import check_reader, get_file_reader
-from hats_import.readers.classes.base import InputReader, built_in
+from hats_import.readers.classes.base import InputReader, as_built_in
 from hats_import.readers.cleaning import Cleaner, missing_keys
 from hats_import.readers.columns import (
-    Columns,
+    DeclaredColumns,
     check_against_target,
     distinct_headers,
     header_fields,
@@ -31,10 +31,10 @@ from hats_import.readers.plan import InputPlan
 from hats_import.readers.selection import ColumnSelection, is_pandas_index
 from hats_import.readers.source import InputFile, RowError
 from hats_import.readers.spec import InputSpec
-from hats_import.readers.splits import Rules, Split, divide
+from hats_import.readers.splits import RowRules, Split, divide_files
 from hats_import.readers.types.casts import arrow_type, plain_type
-from hats_import.readers.types.common import is_text
 from hats_import.readers.types.evidence import Evidence
+from hats_import.readers.types.widening import is_text
 
 _SAMPLE_BYTES = 256 << 10
 _FILES_SAMPLED = 8
@@ -68,7 +68,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         *missing_column_warnings(headers, axes, given),
     ]
     notes += [note for source in sources for note in source.notes][:3]
-    columns = Columns.of(headers, rules, given, spec.target_schema)
+    columns = DeclaredColumns.of(headers, rules, given, spec.target_schema)
     sampled = _sample(sources, headers, rules)
     schema = columns.schema(sampled)
     texts = frozenset(field.name for field in schema if is_text(field.type) and field.name not in rules.types)
@@ -81,7 +81,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         frame=frame,
         splits=[
             Split(group, span, rules, chunk_bytes, texts if group[0].notation else frozenset())
-            for group, span in divide(sources, chunk_bytes, workers)
+            for group, span in divide_files(sources, chunk_bytes, workers)
         ],
         columns=columns,
         sampled=sampled,
@@ -151,10 +151,10 @@ def _rules(
     headers: Sequence[InputFile],
     axes: tuple[Axis, ...],
     given: pa.Schema,
-) -> Rules:
+) -> RowRules:
     names = dict.fromkeys(field.name for source in headers for field in header_fields(source, axes))
     require_columns([name for name in spec.type_map or {} if name != KEY_COLUMN], names, "the input")
-    ours = built_in(reader)
+    ours = as_built_in(reader)
     types = ours._declared_types(list(names)) if ours else {}
     types |= {field.name: field.type for field in given if field.type != pa.null() or field.name not in names}
     types |= {name: arrow_type(kind, name) for name, kind in (spec.type_map or {}).items()}
@@ -165,7 +165,7 @@ def _rules(
         if is_text(types.get(axis.name, pa.null())):
             del types[axis.name]  # it says how the angles are written, and they become degrees
     most_rows = ours._most_rows() if ours else None
-    return Rules(
+    return RowRules(
         axes,
         spec.has_positions and (spec.use_healpix_29 or not axes),
         types,
@@ -176,7 +176,7 @@ def _rules(
     )
 
 
-def _with_selected_columns(sources: Sequence[InputFile], rules: Rules) -> list[InputFile]:
+def _with_selected_columns(sources: Sequence[InputFile], rules: RowRules) -> list[InputFile]:
     """The files, each reading no more than the columns that are kept."""
     schemas = {}
     for source in distinct_headers(sources):
@@ -229,7 +229,7 @@ def _header_warnings(spec: InputSpec, headers: Sequence[InputFile], axes: Sequen
                 yield f"The unit of {axis.name}, {unit!r}, is not known, so it is taken to be degrees."
 
 
-def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: Rules) -> Evidence:
+def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: RowRules) -> Evidence:
     """What the first rows of some files show. Equal headers that leave nothing open need no sample."""
     evidence = Evidence()
     texts = [source for source in sources if source.notation]
@@ -242,11 +242,11 @@ def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: R
             if (table := source.sample(_SAMPLE_BYTES)) is not None:
                 cleaner.clean(table)
         except RowError as error:
-            raise source.located(error, None, 0) from None
+            raise source.locate_error(error, None, 0) from None
     return evidence
 
 
-def _converts(source: InputFile, rules: Rules) -> bool:
+def _converts(source: InputFile, rules: RowRules) -> bool:
     fields = [source.schema.field(axis.name_in(source.schema.names, source.location)) for axis in rules.axes]
     return any(
         axis.scale(f, source.location) not in (None, 1) for axis, f in zip(rules.axes, fields, strict=True)

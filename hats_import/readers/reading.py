@@ -14,8 +14,8 @@ from hats_import.readers.cleaning import Cleaner
 from hats_import.readers.source import InputFile, MiscutError, RowError
 from hats_import.readers.splits import Split
 from hats_import.readers.types.casts import conform
-from hats_import.readers.types.common import common_type
 from hats_import.readers.types.evidence import Evidence
+from hats_import.readers.types.widening import find_exact_type
 
 _SLACK = 1.25  # a split a little larger than was estimated is still one piece
 _KEYS_KEPT = (
@@ -93,7 +93,7 @@ class SplitReading:
                     yield piece, piece.rows.nbytes + (piece.rejected.nbytes if piece.rejected else 0)
                 table = part = piece = None  # type: ignore[assignment]
         except RowError as error:
-            raise source.located(error, split.span, cleaner.rows_done) from None
+            raise source.locate_error(error, split.span, cleaner.rows_done) from None
         promised = source.row_count(split.span)
         if promised not in (None, cleaner.rows_done):
             raise DataError(
@@ -109,7 +109,7 @@ class SplitReading:
         pieces = held[:]
         held.clear()
         if any(piece.rows.schema != pieces[0].rows.schema for piece in pieces):
-            kinds = {name: common_type(ways) for name, ways in self._evidence.columns.items()}
+            kinds = {name: find_exact_type(ways) for name, ways in self._evidence.columns.items()}
             if all(kind is not None for kind in kinds.values()):
                 keys = {KEY_COLUMN: pa.int64()} if self._split.rules.is_keyed else {}
                 schema = pa.schema(keys | kinds)

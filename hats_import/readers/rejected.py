@@ -10,8 +10,8 @@ from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import REJECTED_FILE, REJECTED_REASON, REJECTED_ROW
 from hats_import.readers.text.values import Inference, Notation
 from hats_import.readers.types.casts import conform
-from hats_import.readers.types.common import common_type, is_text
-from hats_import.readers.types.evidence import FILLED, Evidence, Seen
+from hats_import.readers.types.evidence import FILLED, Evidence, SeenColumn
+from hats_import.readers.types.widening import find_exact_type, is_text
 
 _ADDED = {
     REJECTED_FILE: ("file", pa.string()),
@@ -27,16 +27,18 @@ def rejected_columns(schema: pa.Schema, evidence: Evidence) -> pa.Schema:
     """
     kinds = {field.name: field.type for field in schema if field.name != KEY_COLUMN}
     for name, ways in evidence.columns.items():
-        stored = [Seen(kinds[name], "", frozenset({FILLED}))] if name in kinds else []
+        stored = [SeenColumn(kinds[name], "", frozenset({FILLED}))] if name in kinds else []
         options = (
-            common_type([*stored, *ways]),
-            None if stored and is_text(kinds[name]) else common_type(ways),
+            find_exact_type([*stored, *ways]),
+            None if stored and is_text(kinds[name]) else find_exact_type(ways),
         )
         kinds[name] = next((kind for kind in options if kind is not None), pa.string())
     return pa.schema(kinds)
 
 
-def finished(table: pa.Table, columns: pa.Schema, notation: Notation | None, rows_before: int) -> pa.Table:
+def finish_rejected_rows(
+    table: pa.Table, columns: pa.Schema, notation: Notation | None, rows_before: int
+) -> pa.Table:
     """Rejected rows in these columns, followed by their file, their row in it, and the reason."""
     present = [name for name in columns.names if name in table.column_names]
     arrays = [_as(contiguous(table[name]), columns.field(name).type, notation) for name in present]

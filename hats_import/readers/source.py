@@ -94,7 +94,7 @@ class InputFile:
         """How many rows precede a span, for a message; None if counting would take too long."""
         return self.row_count((0, span[0]))
 
-    def located(self, error: RowError, span: Span, rows_done: int) -> DataError:
+    def locate_error(self, error: RowError, span: Span, rows_done: int) -> DataError:
         """The error with this file and the number of its row, counted from 1."""
         number = rows_done + error.row + 1
         before = self.rows_before(span) if span else 0

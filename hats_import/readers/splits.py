@@ -19,7 +19,7 @@ _MOST_FILES = 256  # in one split: opening them takes time, however small they a
 
 
 @dataclass(frozen=True)
-class Rules:
+class RowRules:
     """How rows are taken from any file of a job."""
 
     axes: tuple[Axis, ...]  # longitude and latitude, or neither
@@ -46,7 +46,7 @@ class Split:
 
     sources: tuple[InputFile, ...]
     span: Span
-    rules: Rules
+    rules: RowRules
     chunk_bytes: int
     text_columns: frozenset[str] = frozenset()  # known to be text, whatever this split's cells look like
 
@@ -65,7 +65,7 @@ def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode(errors="replace")).hexdigest()[:20]
 
 
-def divide(
+def divide_files(
     sources: Sequence[InputFile], chunk_bytes: int, workers: int
 ) -> Iterator[tuple[tuple[InputFile, ...], Span]]:
     """Cut large files and group small ones, in order, into parts of about `chunk_bytes` in memory."""

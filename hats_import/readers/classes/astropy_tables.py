@@ -17,12 +17,12 @@ from hats_import.readers import limits
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    Hints,
-    checked_size,
-    existing,
+    ReadHints,
+    check_chunksize,
+    find_file,
     names_or_none,
-    rebatched,
-    typed_tables,
+    read_typed_tables,
+    rebatch,
 )
 from hats_import.readers.formats.custom import digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
@@ -65,7 +65,11 @@ class FitsReader(BuiltInReader):
         fits_kwargs: Mapping[str, Any] | None = None,
         table_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self.chunksize, self.hdu_index, self.flatten_tensors = checked_size(chunksize), hdu, flatten_tensors
+        self.chunksize, self.hdu_index, self.flatten_tensors = (
+            check_chunksize(chunksize),
+            hdu,
+            flatten_tensors,
+        )
         self.column_names, self.skip_column_names = (
             names_or_none(column_names),
             names_or_none(skip_column_names),
@@ -73,11 +77,11 @@ class FitsReader(BuiltInReader):
         self.fits_kwargs, self.table_kwargs = dict(fits_kwargs or {}), dict(table_kwargs or {})
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        location, info = existing(input_file)
+        location, info = find_file(input_file)
         if self._needs_astropy:
             return self._by_astropy(location, read_columns)
-        return rebatched(
-            typed_tables(inspect_fits(location, info, self._options(read_columns))), self.chunksize
+        return rebatch(
+            read_typed_tables(inspect_fits(location, info, self._options(read_columns))), self.chunksize
         )
 
     @property
@@ -90,7 +94,7 @@ class FitsReader(BuiltInReader):
             self.hdu_index, kept, tuple(sorted(self.skip_column_names or ())), self.flatten_tensors
         )
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         if self._needs_astropy:
             return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "fits")
         return inspect_fits(location, info, replace(self._options(), encoding=hints.encoding))
@@ -127,14 +131,14 @@ class AstropyEcsvReader(BuiltInReader):
     _format = "csv"
 
     def __init__(self, *, chunksize: int = DEFAULT_ROWS, **kwargs: Any) -> None:
-        self.chunksize, self.kwargs = checked_size(chunksize), kwargs
+        self.chunksize, self.kwargs = check_chunksize(chunksize), kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = self._inspect(*existing(input_file), Hints())
-        tables = (table.select(read_columns or table.column_names) for table in typed_tables(source))
-        return map(to_numpy_frame, rebatched(tables, self._most_rows() or 2**62))
+        source = self._inspect(*find_file(input_file), ReadHints())
+        tables = (table.select(read_columns or table.column_names) for table in read_typed_tables(source))
+        return map(to_numpy_frame, rebatch(tables, self._most_rows() or 2**62))
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         if not set(self.kwargs) <= {"include_names", "encoding"}:
             return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "ecsv")
         columns, encoding = names_or_none(self.kwargs.get("include_names")), self.kwargs.get("encoding")
@@ -166,13 +170,13 @@ class VOTableReader(BuiltInReader):
     _format = "votable"
 
     def __init__(self, *, chunksize: int = DEFAULT_ROWS, column_names: Sequence[str] | None = None) -> None:
-        self.chunksize, self.column_names = checked_size(chunksize), names_or_none(column_names)
+        self.chunksize, self.column_names = check_chunksize(chunksize), names_or_none(column_names)
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = inspect_votable(*existing(input_file), read_columns or self.column_names)
-        return rebatched(typed_tables(source), self.chunksize)
+        source = inspect_votable(*find_file(input_file), read_columns or self.column_names)
+        return rebatch(read_typed_tables(source), self.chunksize)
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         return inspect_votable(location, info, self.column_names)
 
 

@@ -45,17 +45,17 @@ class InputReader(ABC):
 
     def regular_file_exists(self, input_file: PathLike, **_kwargs: Any) -> Any:
         """The file as a path object, or `FileNotFoundError` if there is none or it is a folder."""
-        return path_object(existing(input_file)[0])
+        return path_object(find_file(input_file)[0])
 
     def read_index_file(
         self, input_file: PathLike, upath_kwargs: StorageOptions | None = None, **_kwargs: Any
     ) -> list[Any]:
         """The paths that a text file lists, one a line. `upath_kwargs` are the options of their store."""
-        return [path_object(path) for path in listed_paths(existing(input_file)[0], upath_kwargs)]
+        return [path_object(path) for path in listed_paths(find_file(input_file)[0], upath_kwargs)]
 
 
 @dataclass(frozen=True)
-class Hints:
+class ReadHints:
     """What a job knows that bears on how a file is read."""
 
     encoding: str | None = None
@@ -72,7 +72,7 @@ class BuiltInReader(InputReader):
     upath_kwargs: StorageOptions | None = None
 
     @abstractmethod
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         """Read the header of one file."""
 
     def _declared_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
@@ -84,7 +84,7 @@ class BuiltInReader(InputReader):
         return None if self.chunksize == DEFAULT_ROWS else self.chunksize
 
 
-def built_in(reader: InputReader | None) -> BuiltInReader | None:
+def as_built_in(reader: InputReader | None) -> BuiltInReader | None:
     """The reader, unless it has a user's own `read`, or a method that `read` relies on."""
     methods = [
         getattr(type(reader), name, None) for name in ("read", "regular_file_exists", "read_index_file")
@@ -93,7 +93,7 @@ def built_in(reader: InputReader | None) -> BuiltInReader | None:
     return reader if isinstance(reader, BuiltInReader) and is_ours and "read" not in vars(reader) else None
 
 
-def existing(path: PathLike, options: StorageOptions | None = None) -> tuple[Location, FileInfo]:
+def find_file(path: PathLike, options: StorageOptions | None = None) -> tuple[Location, FileInfo]:
     location = Location.of(path, options)
     if (info := location.info()).is_folder:
         raise NotFoundError(f"{location} is a folder. Name a file in it.")
@@ -129,7 +129,7 @@ def listed_paths(index: Location, options: StorageOptions | None) -> list[Locati
     return paths
 
 
-def checked_size(chunksize: Any) -> int:
+def check_chunksize(chunksize: Any) -> int:
     if isinstance(chunksize, bool) or not hasattr(chunksize, "__index__") or chunksize < 1:
         raise ArgumentError(f"chunksize is {chunksize!r}. Give a whole number of at least 1.")
     return int(chunksize)
@@ -146,7 +146,7 @@ def refuse_others(owner: object, given: Mapping[str, Any], known: Iterable[str] 
         raise ArgumentError(f"{type(owner).__name__} has no argument {unknown[0]!r}. Leave it out.")
 
 
-def rebatched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+def rebatch(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     """The same rows, `rows` at a time for as long as the schema stays the same."""
     held = None
     for table in tables:
@@ -161,14 +161,14 @@ def rebatched(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield held
 
 
-def typed_tables(
+def read_typed_tables(
     source: InputFile, types: Mapping[str, pa.DataType] | None = None, rows: int | None = None
 ) -> Iterator[pa.Table]:
     """The rows of a file with their text parsed, for a `read` method. Each table's types are its own."""
     declared, done = {field.name: field.type for field in source.schema} | dict(types or {}), 0
     tables = (_well_formed(table, source.location) for table in source.tables(None, _READ_BYTES))
     try:
-        for table in rebatched(tables, rows) if rows else tables:
+        for table in rebatch(tables, rows) if rows else tables:
             columns = dict(zip(table.column_names, table.columns, strict=True))
             for name, column in columns.items():
                 if source.notation and column.type == pa.string():
@@ -183,7 +183,7 @@ def typed_tables(
             yield pa.table(columns, schema=with_meanings(pa.table(columns).schema, meanings))
             done += len(table)
     except RowError as error:
-        raise source.located(error, None, done) from None
+        raise source.locate_error(error, None, done) from None
 
 
 def _well_formed(table: pa.Table, where: Location) -> pa.Table:

@@ -19,12 +19,12 @@ from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    Hints,
-    checked_size,
-    existing,
+    ReadHints,
+    check_chunksize,
+    find_file,
     names_or_none,
+    read_typed_tables,
     refuse_others,
-    typed_tables,
 )
 from hats_import.readers.formats.custom import chunk_to_table, digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
@@ -114,13 +114,13 @@ class CsvReader(BuiltInReader):
                 f"parquet_kwargs has {unknown.pop()!r}, which has no bearing on a schema. Leave it out."
             )
         names_or_none(column_names)
-        self.chunksize, self.header, self.schema_file = checked_size(chunksize), header, schema_file
+        self.chunksize, self.header, self.schema_file = check_chunksize(chunksize), header, schema_file
         self.column_names, self.type_map, self.kwargs = column_names, type_map, kwargs
         self.parquet_kwargs, self.upath_kwargs = parquet_kwargs, upath_kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = self._inspect(*existing(input_file, self.upath_kwargs), Hints())
-        tables = typed_tables(source, self._declared_types(source.schema.names), self.chunksize)
+        source = self._inspect(*find_file(input_file, self.upath_kwargs), ReadHints())
+        tables = read_typed_tables(source, self._declared_types(source.schema.names), self.chunksize)
         return self._frames(table.select(read_columns or table.column_names) for table in tables)
 
     def _frames(self, tables: Iterator[pa.Table]) -> Iterator[Any]:
@@ -169,7 +169,7 @@ class CsvReader(BuiltInReader):
             types[names[key] if isinstance(key, int) and key < len(names) else key] = arrow_type(kind, key)
         return {name: types[name] for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         given = self.kwargs
         encoding = given.get("encoding") or hints.encoding
         is_plain = all(_WITHOUT_PANDAS.get(name, lambda _: False)(value) for name, value in given.items())

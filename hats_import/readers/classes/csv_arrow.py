@@ -14,12 +14,12 @@ import pyarrow.csv as arrow_csv
 from hats_core.storage import FileInfo, Location, PathLike
 from hats_import.readers.classes.base import (
     BuiltInReader,
-    Hints,
-    checked_size,
-    existing,
+    ReadHints,
+    check_chunksize,
+    find_file,
     names_or_none,
+    read_typed_tables,
     refuse_others,
-    typed_tables,
 )
 from hats_import.readers.formats.custom import digest_of, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
@@ -62,16 +62,16 @@ class CsvPyarrowReader(BuiltInReader):
         **kwargs: Any,
     ) -> None:
         refuse_others(self, kwargs, ["parse_options", "memory_pool"])
-        self.chunksize, self.compression = checked_size(chunksize), compression
+        self.chunksize, self.compression = check_chunksize(chunksize), compression
         self.column_names, self.schema_file = names_or_none(column_names), schema_file
         self.read_options, self.convert_options, self.kwargs = read_options, convert_options, kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
         reader = copy.copy(self)
         reader.column_names = names_or_none(read_columns) or self.column_names
-        source = reader._inspect(*existing(input_file), Hints())
+        source = reader._inspect(*find_file(input_file), ReadHints())
         rows = max(self.chunksize * source.estimated_rows // max(source.info.size, 1), 1)
-        return typed_tables(source, self._declared_types(source.schema.names), rows)
+        return read_typed_tables(source, self._declared_types(source.schema.names), rows)
 
     def _most_rows(self) -> None:
         return None
@@ -84,7 +84,7 @@ class CsvPyarrowReader(BuiltInReader):
         types = {field.name: field.type for field in self._schema() if field.type != pa.null()} | own
         return {name: plain_type(types[name]) for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         names = names_or_none(self._schema().names)
         if self.read_options or self.convert_options or self.kwargs:
             convert = self.convert_options or arrow_csv.ConvertOptions()

@@ -14,11 +14,11 @@ from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    Hints,
-    checked_size,
-    existing,
+    ReadHints,
+    check_chunksize,
+    find_file,
     names_or_none,
-    rebatched,
+    rebatch,
     refuse_others,
 )
 from hats_import.readers.formats.parquet import inspect_parquet
@@ -51,7 +51,7 @@ class ParquetPyarrowReader(BuiltInReader):
     ) -> None:
         refuse_others(self, kwargs, signature(pq.ParquetFile).parameters.keys() - {"source", "filesystem"})
         names_or_none(column_names)
-        self.chunksize, self.column_names = checked_size(chunksize), column_names
+        self.chunksize, self.column_names = check_chunksize(chunksize), column_names
         self.iterate_by_row_groups, self.kwargs = iterate_by_row_groups, kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
@@ -60,7 +60,7 @@ class ParquetPyarrowReader(BuiltInReader):
     def _tables(
         self, path: PathLike, columns: Sequence[str] | None = None, **options: Any
     ) -> Iterator[pa.Table]:
-        location, info = existing(path)
+        location, info = find_file(path)
         options["columns"] = names_or_none(columns) or names_or_none(self.column_names)
         with location.open(size=info.size) as source:
             file = pq.ParquetFile(source, **{"page_checksum_verification": True, **self.kwargs})
@@ -71,7 +71,7 @@ class ParquetPyarrowReader(BuiltInReader):
                     pa.Table.from_batches([each]) for each in file.iter_batches(self.chunksize, **options)
                 )
 
-    def _inspect(self, location: Location, info: FileInfo, hints: Hints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
         return inspect_parquet(location, info, names_or_none(self.column_names), options=self.kwargs)
 
 
@@ -118,4 +118,4 @@ class IndexedParquetReader(ParquetPyarrowReader):
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
         paths = self.read_index_file(input_file, self.upath_kwargs)
         tables = (table for path in paths for table in self._tables(path, read_columns, use_threads=False))
-        return rebatched((table.replace_schema_metadata() for table in tables), self.chunksize)
+        return rebatch((table.replace_schema_metadata() for table in tables), self.chunksize)

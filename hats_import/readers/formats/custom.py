@@ -26,7 +26,7 @@ Read = Callable[[Location], Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CustomSource(InputFile):
+class CustomFile(InputFile):
     """Its `schema` is that of the first rows that were looked at, and may be another file's."""
 
     read: Read
@@ -82,9 +82,9 @@ def chunk_to_table(chunk: Any, where: object) -> pa.Table:
 
 def inspect_by_reading(
     location: Location, info: FileInfo, read: Read, digest: str, format: str, notation: Notation | None = None
-) -> CustomSource:
+) -> CustomFile:
     """Learn a file's columns from the first rows read. With a `notation`, its text is still to be parsed."""
-    source = CustomSource(
+    source = CustomFile(
         location=location,
         info=info,
         format=format,
@@ -109,7 +109,7 @@ def inspect_by_reading(
     return replace(source, schema=pa.schema(fields), estimated_rows=rows, estimated_bytes=nbytes)
 
 
-def like(model: CustomSource, location: Location, info: FileInfo) -> CustomSource:
+def assume_alike(model: CustomFile, location: Location, info: FileInfo) -> CustomFile:
     """Another file of the same reader, taken to be like one that was looked at."""
     ratio = info.size / max(model.info.size, 1)
     rows, nbytes = round(model.estimated_rows * ratio), round(model.estimated_bytes * ratio)
@@ -120,12 +120,12 @@ def like(model: CustomSource, location: Location, info: FileInfo) -> CustomSourc
 
 def digest_of(reader: object) -> str:
     """A hash of a reader's settings and of its class's code, the same in every process."""
-    return hashlib.sha256(repr(_described(reader, 0)).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(repr(_to_stable_value(reader, 0)).encode(errors="replace")).hexdigest()
 
 
-def _described(value: Any, depth: int) -> object:
+def _to_stable_value(value: Any, depth: int) -> object:
     def each(values: Iterable[Any]) -> list[object]:
-        return [_described(inner, depth + 1) for inner in values]
+        return [_to_stable_value(inner, depth + 1) for inner in values]
 
     if depth > 8 or isinstance(value, ModuleType):
         return type(value).__name__

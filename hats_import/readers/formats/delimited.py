@@ -14,7 +14,7 @@ from hats_core.errors import DataError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.ecsv import ECSV_NULL_WORDS, ecsv_header, is_ecsv
-from hats_import.readers.meaning import described
+from hats_import.readers.meaning import make_field
 from hats_import.readers.source import (
     MALFORMED,
     BlankFileError,
@@ -25,8 +25,8 @@ from hats_import.readers.source import (
     even_spans,
 )
 from hats_import.readers.streams import Stream, undecodable
-from hats_import.readers.text.cells import Cutter
-from hats_import.readers.text.layout import Layout, TextOptions, find_layout, is_number, records
+from hats_import.readers.text.cells import DelimitedCutter
+from hats_import.readers.text.layout import TextLayout, TextOptions, find_layout, is_number, records
 from hats_import.readers.text.shortcut import Shortcut
 from hats_import.readers.text.values import NULL_WORDS, Notation
 
@@ -45,9 +45,9 @@ _NO_TEXT = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TextSource(InputFile):
+class DelimitedFile(InputFile):
     stream: Stream
-    cutter: Cutter
+    cutter: DelimitedCutter
     body: int  # the byte at which the rows begin
 
     @property
@@ -168,7 +168,7 @@ _TOO_LONG = (
 )
 
 
-def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> TextSource:
+def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> DelimitedFile:
     """Read the first lines of a file of delimited text, which may be ECSV whatever its name."""
     stream = Stream.of(location, info, options.compression, options.encoding)
     lines, mark, is_whole = _first_lines(stream, options)
@@ -184,7 +184,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> Te
         raise DataError(f"{location} has a column {MALFORMED!r}, a name kept for rejected rows. Rename it.")
     units = dict(zip(layout.names, layout.units, strict=False))
     schema = declared or pa.schema(
-        described(name, pa.null(), {"unit": units.get(name)}) for name in layout.names
+        make_field(name, pa.null(), {"unit": units.get(name)}) for name in layout.names
     )
     limits.check_schema(schema, location)
     if options.columns is not None:
@@ -193,7 +193,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> Te
     body = mark + len("".join(lines[: layout.first_line]).encode())
     rows, nbytes = _estimates(lines, layout, options, None if is_whole else stream.estimated_size - body)
     words = (ECSV_NULL_WORDS if declared else NULL_WORDS) if options.default_nulls else ()
-    return TextSource(
+    return DelimitedFile(
         location=location,
         info=info,
         format="ecsv" if declared else "csv",
@@ -202,7 +202,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> Te
         estimated_bytes=nbytes,
         notation=Notation(words, layout.decimal_comma),
         stream=stream,
-        cutter=Cutter(
+        cutter=DelimitedCutter(
             layout, options, b"\r" if all(line[-1] != "\n" for line in lines[:-1] or ["\n"]) else b"\n"
         ),
         body=body,
@@ -244,16 +244,18 @@ def _first_lines(stream: Stream, options: TextOptions) -> tuple[list[str], int, 
 
 def _ecsv_layout(
     lines: list[str], schema: pa.Schema, delimiter: str, options: TextOptions, where: Location
-) -> Layout:
+) -> TextLayout:
     header = next(records(lines, 0, delimiter, options), None)
     if header is None or [cell.strip() for cell in header.cells] != [name.strip() for name in schema.names]:
         raise DataError(
             f"The column names of {where} are not those that its ECSV header declares. Correct them."
         )
-    return Layout(delimiter, tuple(schema.names), header.end)
+    return TextLayout(delimiter, tuple(schema.names), header.end)
 
 
-def _estimates(lines: list[str], layout: Layout, options: TextOptions, size: int | None) -> tuple[int, int]:
+def _estimates(
+    lines: list[str], layout: TextLayout, options: TextOptions, size: int | None
+) -> tuple[int, int]:
     """The rows, and their size in memory, of a body of this size, or of these lines if they are all."""
     sample = lines[layout.first_line :]
     line_bytes = max(sum(map(len, sample)) / max(len(sample), 1), 1)

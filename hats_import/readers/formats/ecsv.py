@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hats_core.errors import DataError
 from hats_import.readers import limits
-from hats_import.readers.meaning import astropy_header, astropy_meanings, described
+from hats_import.readers.meaning import astropy_header, astropy_meanings, make_field
 from hats_import.readers.text.values import NAN_WORDS, NULL_WORDS
 
 ECSV_NULL_WORDS = tuple(word for word in NULL_WORDS if word not in NAN_WORDS)
@@ -32,7 +32,7 @@ def ecsv_header(lines: list[str], where: object) -> tuple[pa.Schema, str]:
         raise DataError(
             f"The ECSV header of {where} gives a delimiter that is no space or comma. Correct it."
         )
-    fields = [described(str(c["name"]), _type(c), meanings[str(c["name"])]) for c in header["datatype"]]
+    fields = [make_field(str(c["name"]), _type(c), meanings[str(c["name"])]) for c in header["datatype"]]
     return pa.schema(fields), delimiter
 
 

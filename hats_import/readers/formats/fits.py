@@ -14,8 +14,8 @@ from hats_core.errors import DataError, HatsError, listed, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.fits_columns import FitsColumn, table_columns
-from hats_import.readers.formats.fits_header import Header, headers
-from hats_import.readers.meaning import described
+from hats_import.readers.formats.fits_header import FitsHeader, headers
+from hats_import.readers.meaning import make_field
 from hats_import.readers.source import InputFile, NotATableError, Span, even_spans
 from hats_import.readers.streams import Stream, undecodable
 
@@ -35,7 +35,7 @@ class FitsOptions:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FitsSource(InputFile):
+class FitsFile(InputFile):
     stream: Stream
     options: FitsOptions
     columns: tuple[FitsColumn, ...]
@@ -47,7 +47,7 @@ class FitsSource(InputFile):
     def settings(self) -> object:
         return self.options
 
-    def with_schema(self, schema: pa.Schema) -> FitsSource:
+    def with_schema(self, schema: pa.Schema) -> FitsFile:
         names = set(schema.names)
         return replace(self, schema=schema, columns=tuple(c for c in self.columns if c.name in names))
 
@@ -170,7 +170,7 @@ def _damage_explained(location: Location, options: FitsOptions) -> Iterator[None
         ) from None
 
 
-def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> FitsSource:
+def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> FitsFile:
     """Read the header of the chosen table, by default the first."""
     stream = Stream.of(location, info)
     with _damage_explained(location, options):
@@ -192,7 +192,7 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> Fi
         | {k: v for k, v in header.meaning(number).items() if v}
         for number, column in enumerate(declared, 1)
     }
-    source = FitsSource(
+    source = FitsFile(
         location=location,
         info=info,
         format="fits",
@@ -209,11 +209,11 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> Fi
     )
     with _damage_explained(location, options):
         kinds = [source._array(c, np.empty((0, c.stored[1]), c.stored[0]), b"").type for c in columns]
-    fields = [described(c.name, kind, meanings[c.name]) for c, kind in zip(columns, kinds, strict=True)]
+    fields = [make_field(c.name, kind, meanings[c.name]) for c, kind in zip(columns, kinds, strict=True)]
     return replace(source, schema=pa.schema(fields))
 
 
-def _chosen_table(stream: Stream, hdu: int | str | None) -> tuple[Header, tuple[str, ...]]:
+def _chosen_table(stream: Stream, hdu: int | str | None) -> tuple[FitsHeader, tuple[str, ...]]:
     location, found = stream.location, headers(stream)
     if isinstance(hdu, int) and hdu < 0:
         hdu += sum(1 for _ in headers(stream))

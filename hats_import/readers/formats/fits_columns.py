@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hats_core.arrays import from_numpy, to_numpy
 from hats_core.convert.columns import gather_cells
-from hats_import.readers.formats.fits_header import Header
+from hats_import.readers.formats.fits_header import FitsHeader
 from hats_import.readers.text.values import Notation, bytes_of, null_where, numbers_of, parse, strings
 
 _STORED = {"L": "u1", "X": "u1", "B": "u1", "A": "u1", "I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8"}
@@ -143,7 +143,7 @@ def _decoded(raw: pa.Array, encoding: str | None) -> pa.Array:
     )
 
 
-def table_columns(header: Header) -> list[FitsColumn]:
+def table_columns(header: FitsHeader) -> list[FitsColumn]:
     """Every column that a header declares. Raises `ValueError` if they do not fit its rows."""
     columns, offset = [], 0
     for number in range(1, min(header.count("TFIELDS"), 1000) + 1):

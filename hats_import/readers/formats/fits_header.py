@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([EeDd][+-]?\d{1,3})?")
 
 
 @dataclass
-class Header:
+class FitsHeader:
     """One header: its values and their comments, and where its data begin."""
 
     number: int
@@ -71,12 +71,12 @@ class Header:
         return astropy_meanings("".join(line[:70] if line[70:] == "\\" else f"{line}\n" for line in lines))
 
 
-def headers(stream: Stream) -> Iterator[Header]:
+def headers(stream: Stream) -> Iterator[FitsHeader]:
     """Each header in turn. Raises `ValueError` for one that makes no sense."""
     place = 0
     with stream.open(0, PEEK_BYTES) as file:
         for number in range(10_000):
-            header, last = Header(number), ""
+            header, last = FitsHeader(number), ""
             for count, card in enumerate(_cards(file, stream, number)):
                 header.data_start = place + (count // (_BLOCK // _CARD) + 1) * _BLOCK
                 last = _add_card(header, card, last)
@@ -107,7 +107,7 @@ def _cards(file: Any, stream: Stream, number: int) -> Iterator[str]:
     )
 
 
-def _add_card(header: Header, card: str, last: str) -> str:
+def _add_card(header: FitsHeader, card: str, last: str) -> str:
     """Take in a card, given the keyword of the one before, and return its own."""
     key, text = card[:8].strip(), _TEXT.match(card[10:])
     if key == "COMMENT":

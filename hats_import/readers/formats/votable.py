@@ -16,7 +16,7 @@ from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
-from hats_import.readers.meaning import described, local_name, votable_meaning
+from hats_import.readers.meaning import local_name, make_field, votable_meaning
 from hats_import.readers.source import InputFile, NotATableError, RowError, Span
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.values import Notation, null_where
@@ -30,7 +30,7 @@ _PYTHON_BYTES_PER_CELL = 64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class VOTableSource(InputFile):
+class VOTableFile(InputFile):
     stream: Stream
     names: tuple[str, ...]  # of every field, kept or not
     nulls: tuple[str | None, ...]  # the value that stands for null in each
@@ -130,9 +130,7 @@ def _external(where: Location) -> DataError:
     return DataError(f"{where} only points at rows that are kept elsewhere. Import that file instead.")
 
 
-def inspect_votable(
-    location: Location, info: FileInfo, columns: Sequence[str] | None = None
-) -> VOTableSource:
+def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] | None = None) -> VOTableFile:
     """Read the fields of the first table that has rows."""
     stream = Stream.of(location, info)
     elements, encoding, claimed = _header(stream)
@@ -148,7 +146,7 @@ def inspect_votable(
     limits.check_schema(schema, location)
     require_columns(columns or (), schema.names, str(location))
     rows = stream.estimated_size // (len(schema) * (24 if is_streamed else 8))
-    return VOTableSource(
+    return VOTableFile(
         location=location,
         info=info,
         format="votable",
@@ -205,4 +203,4 @@ def _field(element: ElementTree.Element, number: int) -> pa.Field:
         is_fixed = re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){0,15}", size)
         kind = pa.list_(kind, math.prod(map(int, size.split("x"))) if is_fixed else -1)
     name = element.get("name") or element.get("ID") or f"col{number}"
-    return described(name, pa.string() if kind is None else kind, votable_meaning(element))
+    return make_field(name, pa.string() if kind is None else kind, votable_meaning(element))

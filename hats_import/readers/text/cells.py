@@ -14,7 +14,7 @@ import pyarrow.csv as arrow_csv
 
 from hats_core.arrays import Mask, contiguous, from_numpy, take
 from hats_import.readers.source import MALFORMED
-from hats_import.readers.text.layout import SPACES, UNNAMED, Layout, TextOptions
+from hats_import.readers.text.layout import SPACES, UNNAMED, TextLayout, TextOptions
 from hats_import.readers.text.quotes import Quoting, quoting_of, with_strays_quoted
 from hats_import.readers.text.scanning import STRIDE_BYTES, is_among
 from hats_import.readers.text.shortcut import Shortcut
@@ -26,8 +26,8 @@ _NO_ROW = re.compile(r"""\s*"?#.*|[\s,;|+:="\x1a-]*""", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Cutter:
-    layout: Layout
+class DelimitedCutter:
+    layout: TextLayout
     options: TextOptions
     newline: bytes
 

@@ -49,7 +49,7 @@ class TextOptions:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     names: tuple[str, ...]
     first_line: int  # of the rows
@@ -119,7 +119,7 @@ def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[
         return [first], 1
 
 
-def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout | None:
+def find_layout(lines: list[str], options: TextOptions, where: object) -> TextLayout | None:
     """The layout of the file that starts with these lines; None if they hold no row and no header."""
     start = options.skip_lines
     first = next(records(lines, start, ",", options), None)
@@ -138,10 +138,10 @@ def find_layout(lines: list[str], options: TextOptions, where: object) -> Layout
     limits.check_column_count(len((header or rows[0]).cells), where)
     if header is None:
         names = _given_names(rows, options, where)
-        layout = Layout(delimiter, names, start, has_header=False)
+        layout = TextLayout(delimiter, names, start, has_header=False)
     else:
         names = options.names or tuple(cell.strip() for cell in header.cells)
-        layout = _past_units(lines, Layout(delimiter, names, header.end), options)
+        layout = _past_units(lines, TextLayout(delimiter, names, header.end), options)
     return _fitted(lines, layout, header, options)
 
 
@@ -213,7 +213,7 @@ def _given_names(rows: list[Record], options: TextOptions, where: object) -> tup
     )
 
 
-def _past_units(lines: list[str], layout: Layout, options: TextOptions) -> Layout:
+def _past_units(lines: list[str], layout: TextLayout, options: TextOptions) -> TextLayout:
     """Take a row of units from under the header, as VizieR and spreadsheets write one, and any ruler."""
     row = next(records(lines, layout.first_line, layout.delimiter, options), None)
     if row and _is_of_units(row):
@@ -241,7 +241,7 @@ def _units_by_place(header: str, line: str) -> tuple[str, ...]:
     )
 
 
-def _fitted(lines: list[str], layout: Layout, header: Record | None, options: TextOptions) -> Layout:
+def _fitted(lines: list[str], layout: TextLayout, header: Record | None, options: TextOptions) -> TextLayout:
     """The layout with what only the rows show: a trailing delimiter, padding, and the decimal mark."""
     delimiter, names = layout.delimiter, list(layout.names)
     rows = list(islice(records(lines, layout.first_line, delimiter, options), _SAMPLE_ROWS))

@@ -12,8 +12,8 @@ from hats_core.arrays import contiguous
 from hats_core.errors import ArgumentError
 from hats_import.readers.source import RowError
 from hats_import.readers.text.values import Notation, first_failure, null_where, parse
-from hats_import.readers.types.common import is_text
 from hats_import.readers.types.evidence import is_list
+from hats_import.readers.types.widening import is_text
 
 _ALIASES = {"str": "string", "text": "string", "object": "string", "category": "string", "boolean": "bool"}
 _ALIASES |= {"int": "int64", "integer": "int64", "long": "int64", "float": "float64"}

@@ -21,7 +21,7 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
-class Seen:
+class SeenColumn:
     """A column as one type."""
 
     type: pa.DataType
@@ -31,7 +31,7 @@ class Seen:
     odd_one: str | None = None  # a value that keeps it from being numbers
 
     @classmethod
-    def of(cls, column: pa.Array | pa.ChunkedArray, file: str) -> Seen:
+    def of(cls, column: pa.Array | pa.ChunkedArray, file: str) -> SeenColumn:
         if column.null_count == len(column):
             return cls(column.type, file)
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
@@ -69,9 +69,9 @@ class Evidence:
     """For each column, in the order of first sight, the ways in which it has been seen."""
 
     def __init__(self) -> None:
-        self.columns: dict[str, list[Seen]] = {}
+        self.columns: dict[str, list[SeenColumn]] = {}
 
-    def add(self, name: str, new: Seen) -> None:
+    def add(self, name: str, new: SeenColumn) -> None:
         known = self.columns.setdefault(name, [])
         for number, old in enumerate(known):
             if old.is_inferred == new.is_inferred and old.type == new.type:
@@ -89,7 +89,7 @@ class Evidence:
 
     def to_json(self) -> list[dict[str, Any]]:
         """Columns that were seen alike share an entry, which keeps a wide table's report small."""
-        names: dict[Seen, list[tuple[int, str]]] = {}
+        names: dict[SeenColumn, list[tuple[int, str]]] = {}
         entries = []
         for number, (name, ways) in enumerate(self.columns.items()):
             for seen in ways:
@@ -102,7 +102,7 @@ class Evidence:
         found = []
         for entry in entries:
             kind, facts = _text_to_type(entry["type"]), frozenset(entry["facts"])
-            seen = Seen(kind, entry["file"], facts, entry["is_inferred"], entry["odd_one"])
+            seen = SeenColumn(kind, entry["file"], facts, entry["is_inferred"], entry["odd_one"])
             found += [(number, name, seen) for number, name in entry["columns"]]
         for _, name, seen in sorted(found, key=lambda each: each[0]):
             self.add(name, seen)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hats_core.errors import DataError
 from hats_import.readers.types import evidence
-from hats_import.readers.types.evidence import FILLED, Seen, is_list
+from hats_import.readers.types.evidence import FILLED, SeenColumn, is_list
 
 _TIME_UNITS = ("s", "ms", "us", "ns")
 
@@ -18,15 +18,15 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
-def column_type(name: str, ways: Sequence[Seen]) -> pa.DataType:
+def settle_type(name: str, ways: Sequence[SeenColumn]) -> pa.DataType:
     """The type of a column that was seen in these ways. What was inferred from text can always be text."""
-    if (kind := common_type(ways)) is not None:
+    if (kind := find_exact_type(ways)) is not None:
         return kind
     as_text = [replace(seen, type=pa.string()) if seen.is_inferred else seen for seen in ways]
-    if (kind := common_type(as_text)) is not None:
+    if (kind := find_exact_type(as_text)) is not None:
         return kind
     filled = [seen for seen in ways if FILLED in seen.facts]
-    pairs = ((one, other) for one in filled for other in filled if common_type([one, other]) is None)
+    pairs = ((one, other) for one in filled for other in filled if find_exact_type([one, other]) is None)
     one, other = next(pairs, (filled[0], filled[-1]))
     raise DataError(
         f"Column {name!r} is {one.type} in {one.file} and {other.type} in {other.file}, and no type holds "
@@ -34,15 +34,15 @@ def column_type(name: str, ways: Sequence[Seen]) -> pa.DataType:
     )
 
 
-def common_type(ways: Sequence[Seen]) -> pa.DataType | None:
+def find_exact_type(ways: Sequence[SeenColumn]) -> pa.DataType | None:
     """A type to which each can be cast exactly. One that held only nulls yields to the rest."""
     if filled := [seen for seen in ways if FILLED in seen.facts]:
-        return _common(filled, "")
-    kind = _common(ways, "")
+        return _find_exact_type(filled, "")
+    kind = _find_exact_type(ways, "")
     return next(seen.type for seen in ways if seen.type != pa.null()) if kind is None else kind
 
 
-def _common(ways: Sequence[Seen], path: str) -> pa.DataType | None:
+def _find_exact_type(ways: Sequence[SeenColumn], path: str) -> pa.DataType | None:
     ways = [seen for seen in ways if seen.type != pa.null()]
     kinds, types = [seen.type for seen in ways], pa.types
     if all(kind == kinds[0] for kind in kinds):
@@ -68,11 +68,11 @@ def _common(ways: Sequence[Seen], path: str) -> pa.DataType | None:
     return None
 
 
-def _holds(ways: Sequence[Seen], fact: str) -> bool:
+def _holds(ways: Sequence[SeenColumn], fact: str) -> bool:
     return any(fact in seen.facts for seen in ways)
 
 
-def _number(ways: Sequence[Seen], path: str) -> pa.DataType | None:
+def _number(ways: Sequence[SeenColumn], path: str) -> pa.DataType | None:
     def widest(test: object) -> int:
         return max((seen.type.bit_width for seen in ways if test(seen.type)), default=0)  # type: ignore[operator]
 
@@ -88,8 +88,8 @@ def _number(ways: Sequence[Seen], path: str) -> pa.DataType | None:
     return None if _holds(ways, evidence.BEYOND_INT64 + path) else pa.int64()
 
 
-def _list(ways: Sequence[Seen], path: str) -> pa.DataType | None:
-    inner = _common([replace(seen, type=seen.type.value_type) for seen in ways], path)
+def _list(ways: Sequence[SeenColumn], path: str) -> pa.DataType | None:
+    inner = _find_exact_type([replace(seen, type=seen.type.value_type) for seen in ways], path)
     if inner is None:
         return None
     if any(pa.types.is_large_list(seen.type) for seen in ways):
@@ -98,10 +98,10 @@ def _list(ways: Sequence[Seen], path: str) -> pa.DataType | None:
     return pa.list_(inner, sizes.pop() if len(sizes) == 1 else -1)
 
 
-def _struct(ways: Sequence[Seen], path: str) -> pa.DataType | None:
-    fields: dict[str, list[Seen]] = {}
+def _struct(ways: Sequence[SeenColumn], path: str) -> pa.DataType | None:
+    fields: dict[str, list[SeenColumn]] = {}
     for seen in ways:
         for field in seen.type:
             fields.setdefault(field.name, []).append(replace(seen, type=field.type))
-    kinds = {name: _common(each, f"{path}.{name}") for name, each in fields.items()}
+    kinds = {name: _find_exact_type(each, f"{path}.{name}") for name, each in fields.items()}
     return None if any(kind is None for kind in kinds.values()) else pa.struct(kinds)
