@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from itertools import chain, pairwise
 from typing import Any
 
@@ -21,7 +24,14 @@ LEAST_GROUP_ROWS = 1 << 16
 MOST_GROUP_ROWS = 1 << 20
 # Each column of each row group costs `_metadata` about 160 bytes on disk and 900 in memory.
 CHUNK_BUDGET = 400_000
+# A cone or a look-up reads one page of each column. Pages this small cost 2 to 5% in size.
+PAGE_ROWS = 1 << 13
+_PAGE_BYTES = 128 << 10  # ends the pages of light curves and long texts sooner
+#: The key, in a footer, of a digest of the file's pages. So files that differ have footers that differ.
+CONTENT_KEY = "hats.content"
+_BLOCK_BYTES = 1 << 18
 _SAMPLE_ROWS = 2048
+_FLOATS = (pa.float32().id, pa.float64().id)
 _ENCODING_KEYS = {"use_dictionary", "use_byte_stream_split", "column_encoding"}
 
 
@@ -38,7 +48,7 @@ class ParquetOptions:
 
 def group_rows_for(total_rows: int, schema: pa.Schema) -> int:
     """Row groups small enough for cheap cones, but no more of them than `_metadata` has room for."""
-    wanted = total_rows * len(_leaf_columns(empty_table(schema))) // CHUNK_BUDGET
+    wanted = total_rows * len(_encodings(empty_table(schema))) // CHUNK_BUDGET
     return min(max(wanted, LEAST_GROUP_ROWS), MOST_GROUP_ROWS)
 
 
@@ -60,19 +70,43 @@ def write_parquet(
 ) -> int:
     """Write the tables, which have this schema, as one file. Returns its number of rows."""
     options = options or ParquetOptions()
-    groups = _row_groups(tables, options)
+    groups = _row_groups(schema, tables, options)
     first = next(groups, None)
     arguments = _arguments(empty_table(schema) if first is None else first, options)
     groups, rows = chain([] if first is None else [first], groups), 0
     del first
-    with location.writer() as sink, pq.ParquetWriter(sink, schema, **arguments) as writer:
+    with (
+        location.writer() as sink,
+        pa.BufferedOutputStream(pa.PythonFile(hashed := _HashedSink(sink), "w"), _BLOCK_BYTES) as stream,
+        pq.ParquetWriter(stream, schema, **arguments) as writer,
+    ):
         for group in groups:
             writer.write_table(group, row_group_size=len(group))
             rows += len(group)
+        stream.flush()
+        writer.add_key_value_metadata({CONTENT_KEY: hashed.digest.hexdigest()})
     return rows
 
 
-def _row_groups(tables: Iterable[pa.Table], options: ParquetOptions) -> Iterator[pa.Table]:
+class _HashedSink(io.RawIOBase):
+    """Passes blocks on, and digests their CRCs, which is several times as fast as digesting the bytes."""
+
+    def __init__(self, sink: pa.NativeFile) -> None:
+        self._sink, self.digest = sink, blake2b(digest_size=8)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, block: Any) -> int:
+        self.digest.update(zlib.crc32(block).to_bytes(4))
+        return self._sink.write(block)
+
+
+def _row_groups(schema: pa.Schema, tables: Iterable[pa.Table], options: ParquetOptions) -> Iterator[pa.Table]:
+    # Measuring a thousand columns takes milliseconds, so floats, which most of them are, go by their type.
+    kinds = schema.types
+    others = [number for number, kind in enumerate(kinds) if kind.id not in _FLOATS]
+    float_bytes = sum(kind.byte_width for kind in kinds if kind.id in _FLOATS)
     held: pa.Table | None = None
     for table in tables:
         held = table if held is None else pa.concat_tables([held, table])
@@ -80,7 +114,8 @@ def _row_groups(tables: Iterable[pa.Table], options: ParquetOptions) -> Iterator
             continue
         most = options.group_rows
         if options.group_bytes:
-            most = max(min(most, len(held) * options.group_bytes // max(held.nbytes, 1)), 1)
+            nbytes = len(held) * float_bytes + held.select(others).nbytes
+            most = max(min(most, len(held) * options.group_bytes // max(nbytes, 1)), 1)
         cells = [0]
         if options.group_order is not None:
             cells = run_starts(to_numpy(held[KEY_COLUMN]) >> key_shift(options.group_order)).tolist()
@@ -92,8 +127,8 @@ def _row_groups(tables: Iterable[pa.Table], options: ParquetOptions) -> Iterator
         yield held
 
 
-def _leaf_columns(table: pa.Table) -> dict[str, pa.Array]:
-    """The values of each Parquet column, by its path."""
+def _encodings(table: pa.Table) -> dict[str, str | None]:
+    """The encoding for each Parquet column, by its path."""
 
     def walk(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         if isinstance(array, pa.ExtensionArray):
@@ -109,10 +144,14 @@ def _leaf_columns(table: pa.Table) -> dict[str, pa.Array]:
         else:
             yield path, array
 
-    heads = (contiguous(column.slice(0, _SAMPLE_ROWS)) for column in table.columns)
-    return {
-        path: values for pair in zip(table.column_names, heads, strict=True) for path, values in walk(*pair)
-    }
+    chosen: dict[str, str | None] = {}
+    for number, column in enumerate(table.schema):
+        if column.type.id in _FLOATS:
+            chosen[column.name] = "BYTE_STREAM_SPLIT"
+        else:
+            head = contiguous(table.column(number).slice(0, _SAMPLE_ROWS))
+            chosen |= {path: _encoding(values) for path, values in walk(column.name, head)}
+    return chosen
 
 
 def _encoding(values: pa.Array) -> str | None:
@@ -120,7 +159,7 @@ def _encoding(values: pa.Array) -> str | None:
     kind = values.type
     if pa.types.is_dictionary(kind):
         return "dictionary"
-    if kind in (pa.float32(), pa.float64()):
+    if kind.id in _FLOATS:
         return "BYTE_STREAM_SPLIT"
     is_whole = pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
     if not (is_whole or kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())):
@@ -138,17 +177,17 @@ def _encoding(values: pa.Array) -> str | None:
 
 
 def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
-    columns = _leaf_columns(sample)
+    chosen = _encodings(sample)
     arguments: dict[str, Any] = {
         "write_page_checksum": True,
         "write_page_index": True,
-        "write_batch_size": 8192,
-        "max_rows_per_page": MOST_GROUP_ROWS,  # zstd is faster on large pages, and packs them tighter
+        "write_batch_size": PAGE_ROWS,
+        "max_rows_per_page": PAGE_ROWS,
+        "data_page_size": _PAGE_BYTES,
     }
     if "compression" not in options.overrides:
         arguments |= {"compression": "zstd", "compression_level": 1}
     if not _ENCODING_KEYS & set(options.overrides):
-        chosen = {path: _encoding(values) for path, values in columns.items()}
         if KEY_COLUMN in chosen:
             chosen[KEY_COLUMN] = "DELTA_BINARY_PACKED"
         arguments["use_dictionary"] = [path for path, name in chosen.items() if name == "dictionary"]
@@ -159,6 +198,6 @@ def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
         arguments["use_dictionary"] = False
     if options.sorted_by:
         arguments["sorting_columns"] = [
-            pq.SortingColumn(list(columns).index(name)) for name in options.sorted_by
+            pq.SortingColumn(list(chosen).index(name)) for name in options.sorted_by
         ]
     return arguments | dict(options.overrides)
