@@ -1,5 +1,6 @@
 """Files and folders, on a disk or behind any fsspec URL."""
 
+from hats_core.storage.cache import Cache
 from hats_core.storage.info import FileInfo
 from hats_core.storage.local import UNFINISHED_SUFFIX
 from hats_core.storage.location import Location, PathLike, route_options
@@ -13,6 +14,7 @@ __all__ = [
     "TAIL_BYTES",
     "UNFINISHED_SUFFIX",
     "ByteRange",
+    "Cache",
     "FileInfo",
     "Location",
     "OpenFile",

@@ -11,9 +11,14 @@ class FileInfo:
     version: str  # the modification time or ETag: it changes when the file does. Empty if it is not known
     is_folder: bool = False
 
+    @property
+    def bare_version(self) -> str:
+        """The version without the marks that servers add to an ETag when they compress a reply."""
+        return self.version.removeprefix("W/").strip('"').removesuffix("-gzip")
+
     def agrees_with(self, other: "FileInfo") -> bool:
         """Whether the two may describe the same bytes."""
-        mine, theirs = _bare(self.version), _bare(other.version)
+        mine, theirs = self.bare_version, other.bare_version
         return self.size == other.size and (not mine or not theirs or mine == theirs)
 
 
@@ -25,11 +30,6 @@ class Part:
     start: int
     data: bytes
     is_cacheable: bool = False  #: whether any other bytes are sure to have another version
-
-
-def _bare(version: str) -> str:
-    """An ETag without the marks that servers add to it when they compress a reply."""
-    return version.removeprefix("W/").strip('"').removesuffix("-gzip")
 
 
 def require_version(held: FileInfo | None, found: FileInfo, name: str) -> None:

@@ -51,6 +51,9 @@ class LocalFile(OpenFile):
     def as_arrow(self, ranges: Sequence[ByteRange] = ()) -> pa.NativeFile:
         return self._file
 
+    def as_stream(self) -> BinaryIO:
+        return open(os.dup(self._file.fileno()), "rb")
+
     def close(self) -> None:
         self._file.close()
 
@@ -112,12 +115,6 @@ class LocalBackend:
 
         with explained(self.path):
             return pa.memory_map(self.path)
-
-    def stream(self, held: FileInfo | None) -> BinaryIO:
-        with explained(self.path):
-            file = open(self.path, "rb")  # noqa: SIM115
-        require_version(held, _file_info(os.fstat(file.fileno())), self.path)
-        return file
 
     @contextmanager
     def _aside(self) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 from collections.abc import Iterable
@@ -12,11 +11,12 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from hats_core.errors import ArgumentError, CatalogError, NotFoundError, printable
 from hats_core.storage import routing
+from hats_core.storage.cache import Cache, CachedSource
 from hats_core.storage.failures import check_size
 from hats_core.storage.info import FileInfo
 from hats_core.storage.local import LocalBackend, LocalFile
 from hats_core.storage.open_file import OpenFile
-from hats_core.storage.ranged import RemoteFile
+from hats_core.storage.ranged import RangeSource, RemoteFile
 from hats_core.storage.routing import NETWORK, WEB, StorageOptions, protocol_of, store_of
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = "str | os.PathLike[str] | Location"
 
 MOST_WHOLE_BYTES = 1 << 30
-_STREAM_BUFFER_BYTES = 4 << 20
 # The parts of a query that sign it, and so change with each signing: AWS's, Google's, Azure's, plain tokens.
 _SIGNING = re.compile(r"(?i)(x-amz-.*|x-goog-.*|awsaccesskeyid|expires|signature|sig|s[et]|(access_)?token)=")
 
@@ -40,6 +39,7 @@ class Location:
     url: str
     options: StorageOptions = field(default_factory=dict, compare=False)
     held: FileInfo | None = field(default=None, compare=False)  #: the only version that may be read
+    cache: Cache | None = field(default=None, compare=False)  #: it passes to the locations made from this
 
     @classmethod
     def of(cls, path: PathLike, storage_options: StorageOptions | None = None) -> Location:
@@ -82,6 +82,10 @@ class Location:
     def held_to(self, info: FileInfo) -> Location:
         """This file, whose every read raises `FileChangedError` unless it is of this size and version."""
         return replace(self, held=info)
+
+    def cached_in(self, cache: Cache | None) -> Location:
+        """This place, whose remote files are read through a cache."""
+        return replace(self, cache=cache)
 
     @property
     def name(self) -> str:
@@ -136,13 +140,12 @@ class Location:
                 f"{', '.join(NETWORK)} URLs are followed from there. "
                 "Open that path yourself if you trust it."
             )
+        options: StorageOptions = {}
         if self.is_local or store_of(reference) == store_of(self.url):
-            return Location.of(reference, self.options)
-        if protocol == "s3" and (self.protocol != "s3" or self.options):  # or the environment's would be used
-            return Location.of(
-                reference, routing.for_strangers(self.options if self.protocol == "s3" else {})
-            )
-        return Location.of(reference)
+            options = self.options
+        elif protocol == "s3" and (self.protocol != "s3" or self.options):  # or the environment's are used
+            options = routing.for_strangers(self.options if self.protocol == "s3" else {})
+        return Location.of(reference, options).cached_in(self.cache)
 
     @property
     def _backend(self) -> LocalBackend | RemoteBackend | WebBackend:
@@ -159,6 +162,13 @@ class Location:
 
         kind = S3Backend if self.protocol in ("s3", "s3a") else RemoteBackend
         return kind(self.protocol, self.url, self.options, str(self))
+
+    @property
+    def _source(self) -> RangeSource:
+        if self.cache is None:
+            return self._remote_backend
+        key = repr((self.identity, routing.endpoint_of(self.options), self.options.get("params")))
+        return CachedSource(self._remote_backend, self.cache, key)
 
     def info(self) -> FileInfo:
         """The size and version of this file; `NotFoundError` if there is none."""
@@ -185,44 +195,40 @@ class Location:
 
     def read_bytes(self, start: int = 0, end: int | None = None, *, most: int = MOST_WHOLE_BYTES) -> bytes:
         """Bytes `start` to `end` of the file; or all of it, with `LimitError` if that is over `most`."""
-        if self.held is not None:
-            if end is None:
-                check_size(self.held.size, most, str(self))
-            with self.open_file() as file:
-                return file.read(start, self.held.size if end is None else end)
-        if end is not None:
+        if end is None and self.held is not None:
+            check_size(end := self.held.size, most, str(self))
+        if end is None:
+            data = (
+                LocalBackend(self.url).read_whole(most)
+                if self.is_local
+                else self._source.fetch_whole(most).data
+            )
+            return data[start:]
+        if self.held is None and self.cache is None:
             return self._backend.read_range(start, end) if end > start else b""
-        if self.is_local:
-            return LocalBackend(self.url).read_whole(most)[start:]
-        return self._remote_backend.fetch_whole(most).data[start:]
-
-    def _expected(self, size: int | None) -> FileInfo | None:
-        return self.held or (None if size is None else FileInfo(size, ""))
-
-    def _open_remote(self, size: int | None) -> RemoteFile:
-        return RemoteFile(self._remote_backend, self._expected(size))
+        with self.open_file() as file:
+            return file.read(start, end)
 
     def open_file(self, *, size: int | None = None) -> OpenFile:
         """Open this file, held to one version. That takes no request.
 
         If `size` is given, a file of another size raises `FileChangedError`.
         """
-        return LocalFile(self.url, self._expected(size)) if self.is_local else self._open_remote(size)
+        held = self.held or (None if size is None else FileInfo(size, ""))
+        return LocalFile(self.url, held) if self.is_local else RemoteFile(self._source, held)
 
     def open(self, *, size: int | None = None, mapped: bool = False) -> pa.NativeFile:
         """A seekable Arrow file of one version. Remotely each read is a request; `size` saves another."""
-        if self.is_local:
-            return LocalBackend(self.url).map() if mapped else LocalFile(self.url, self.held).as_arrow()
-        file = self._open_remote(size)
+        if mapped and self.is_local:
+            return LocalBackend(self.url).map()
+        file = self.open_file(size=size)
         if mapped:  # for an Arrow IPC file, whose footer would otherwise take several small reads
             file.read_tail()
         return file.as_arrow()
 
     def stream(self, *, size: int | None = None) -> BinaryIO:
         """A buffered Python file of one version, for libraries that make many small reads."""
-        if self.is_local:
-            return LocalBackend(self.url).stream(self.held)
-        return io.BufferedReader(self._open_remote(size).as_raw(), _STREAM_BUFFER_BYTES)
+        return self.open_file(size=size).as_stream()
 
     def writer(self) -> AbstractContextManager[pa.NativeFile]:
         """A file to write, which appears whole when the block ends, or not at all."""

@@ -46,7 +46,11 @@ def routed(options: StorageOptions, urls: Iterable[str]) -> StorageOptions:
     return {protocol if protocol in NETWORK and protocol not in WEB else store_of(remote[0]): options}
 
 
+def endpoint_of(options: StorageOptions) -> str | None:
+    return options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
+
+
 def for_strangers(options: StorageOptions) -> StorageOptions:
     """S3 options that lead to the same endpoint, with no credentials."""
-    endpoint = options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
+    endpoint = endpoint_of(options)
     return {"anon": True, "endpoint_url": endpoint} if endpoint else {"anon": True}
