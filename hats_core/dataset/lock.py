@@ -1,7 +1,8 @@
 """Keep two jobs from writing to one output.
 
 The lock is a lease that its holder renews. On the holder's own machine its death is seen at once;
-from another, the lease has to run out.
+from another, the lease has to run out. Every write of it is conditional on what was last read, so a
+holder that stalls cannot take it back from its successor.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from hats_core.errors import BusyError, LimitError, NotFoundError, StorageError
@@ -26,6 +27,7 @@ LEASE_SECONDS = 120.0
 _RENEWALS_PER_LEASE = 6
 _WRITING_SECONDS = 0.5  # how long a job may take between making the file and filling it
 _CLOCK_SECONDS = 2  # how far off a process's recorded start may be
+_MOST_LEASE_BYTES = 1 << 16
 
 _held_here: set[str] = set()
 
@@ -67,14 +69,22 @@ def _is_running(lease: Lease) -> bool:
     return False
 
 
-def _read(file: Location) -> Lease | None:
-    """None if there is no file, and a blank lease if it makes no sense."""
+def _read_text(file: Location) -> bytes | None:
+    """None if there is no file."""
     try:
-        values = json.loads(file.read_bytes(most=1 << 16))
-        return Lease(*(type(blank)(values[key]) for key, blank in Lease()._asdict().items()))
+        return file.read_bytes(most=_MOST_LEASE_BYTES)
     except NotFoundError:
         return None
-    except (ValueError, TypeError, KeyError, OverflowError, LimitError):
+    except LimitError:
+        raise StorageError(f"{file} is too large to be a job's lock. Delete it, or move it away.") from None
+
+
+def _parse_lease(text: bytes | None) -> Lease:
+    """A blank lease if the text makes no sense."""
+    try:
+        values = json.loads(text or b"")
+        return Lease(*(type(blank)(values[key]) for key, blank in Lease()._asdict().items()))
+    except (ValueError, TypeError, KeyError, OverflowError):
         return Lease()
 
 
@@ -85,6 +95,7 @@ class OutputLock:
         self._folder, self._file = folder, folder / layout.LOCK
         self._lease = Lease(os.urandom(8).hex(), _machine(), pid=os.getpid(), since=time.time())
         self._renewed = time.time()
+        self._renewing = threading.Lock()
         self._stop = threading.Event()
         self._stack = ExitStack()
 
@@ -95,16 +106,22 @@ class OutputLock:
             _held_here.add(self._lease.token)
             stack.callback(_held_here.discard, self._lease.token)
             self._take(self._file)
-            stack.callback(self._release)
+            stack.callback(self._release, self._file)
             renewer = threading.Thread(target=self._renew, name="hats-lease", daemon=True)
             renewer.start()
             stack.callback(renewer.join)
             stack.callback(self._stop.set)
+            self._folder.abort_uploads(spare=self._is_under_another_lock)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def _is_under_another_lock(self, path: str) -> bool:
+        """Whether a file lies in the output of a job further down."""
+        folders = PurePosixPath(path).parents[:-1]
+        return any((self._folder / f"{folder}/{layout.LOCK}").exists() for folder in folders)
 
     def _lock_folder(self, stack: ExitStack) -> bool:
         """Take the kernel's lock, which dies with the process. Some shared file systems have none."""
@@ -123,25 +140,29 @@ class OutputLock:
     def _fresh(self) -> bytes:
         return json.dumps(self._lease._replace(expires=time.time() + LEASE_SECONDS)._asdict()).encode()
 
-    def _holds(self, file: Location) -> bool:
-        return (_read(file) or Lease()).token == self._lease.token
+    def _own_text(self, file: Location) -> bytes | None:
+        """What a file holds, if that is this job's lease."""
+        text = _read_text(file)
+        return text if _parse_lease(text).token == self._lease.token else None
 
     def _take(self, file: Location) -> None:
-        """Of several jobs that find one dead lease, only the first to take a claim on it replaces it."""
-        holder = _read(file)
-        if holder is None:
+        """Of several jobs that find one dead lease, only the first to take a claim on it replaces it.
+
+        The claim settles that even on a disk with no locks, or a store that can only create on condition.
+        """
+        text = _read_text(file)
+        if text is None:
             file.create(self._fresh())  # its answer is not enough: a retried request meets its own file
         else:
-            self._refuse_if_held(holder)
+            self._refuse_if_held(holder := _parse_lease(text))
             name = hashlib.sha256(ascii((file.name, holder.token)).encode()).hexdigest()[:16]
             claim = self._folder / f".{layout.LOCK}.{name}{UNFINISHED_SUFFIX}"
             self._take(claim)
             try:
-                if repr(_read(file)) == repr(holder):  # as text, NaN equals NaN
-                    file.write_bytes(self._fresh())
+                file.write_if(self._fresh(), text)
             finally:
-                claim.remove()
-        if not self._holds(file):
+                self._release(claim)
+        if not self._own_text(file):
             raise self._busy()
 
     def _refuse_if_held(self, holder: Lease) -> None:
@@ -160,18 +181,27 @@ class OutputLock:
             f"Another job is writing to {self._folder}. Wait for it, or choose another output.{more}"
         )
 
+    def _extend(self) -> bool:
+        """Begin a whole new term, unless another job has the lease."""
+        with self._renewing:
+            while text := self._own_text(self._file):
+                began = time.time()
+                if self._file.write_if(self._fresh(), text):
+                    self._renewed = began
+                    return True
+                if _read_text(self._file) == text:
+                    raise StorageError(f"The store refuses a conditional write to {self._file}.")
+        return False
+
     def _renew(self) -> None:
         while not self._stop.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             with suppress(StorageError):  # `check` tells the job if that cost it the lease
-                began = time.time()
-                if not self._holds(self._file):
+                if not self._extend():
                     return
-                self._file.write_bytes(self._fresh())
-                self._renewed = began
 
     def check(self) -> None:
-        """Raise if the lease ran out and another job took it."""
-        if not self._holds(self._file):
+        """Raise if the lease ran out and another job took it. Otherwise none can for a whole term."""
+        if not self._extend():
             raise BusyError(
                 f"Another job took over {self._folder} while this one stalled. Let that one finish."
             )
@@ -181,7 +211,7 @@ class OutputLock:
         if time.time() - self._renewed > LEASE_SECONDS / 2:
             self.check()
 
-    def _release(self) -> None:
+    def _release(self, file: Location) -> None:
         with suppress(StorageError):
-            if self._holds(self._file):
-                self._file.remove()
+            if text := self._own_text(file):
+                file.remove_if(text)

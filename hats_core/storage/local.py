@@ -195,7 +195,7 @@ class LocalBackend:
                 shutil.copy2(self.path, aside)
             os.replace(aside, target)
 
-    def abort_uploads(self) -> None:
+    def abort_uploads(self, spare: object) -> None:
         """A disk has none."""
 
     def move_to(self, target: str) -> None:

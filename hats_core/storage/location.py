@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -278,9 +278,9 @@ class Location:
         """Delete this folder if nothing is in it, and say whether that happened."""
         return self._backend.remove_if_empty()
 
-    def abort_uploads(self) -> None:
-        """Free the parts that killed uploads left below this folder. No job may be writing there."""
-        self._backend.abort_uploads()
+    def abort_uploads(self, spare: Callable[[str], bool] = lambda path: False) -> None:
+        """Free the parts that killed uploads left below this folder, but for the paths to `spare`."""
+        self._backend.abort_uploads(spare)
 
 
 def route_options(options: StorageOptions | None, paths: Iterable[PathLike | None]) -> StorageOptions:

@@ -113,7 +113,7 @@ class RemoteBackend:
     def _upload(self, spool: IO[bytes]) -> None:
         self.fs.put_file(spool_path(spool), self.path)
 
-    def abort_uploads(self) -> None:
+    def abort_uploads(self, spare: Callable[[str], bool]) -> None:
         """fsspec has no word for them."""
 
     def _make_parent(self, path: str) -> None:

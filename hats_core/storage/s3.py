@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mimetypes
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
@@ -84,18 +84,24 @@ class S3Backend(RemoteBackend):
         part_bytes = max(_PART_BYTES, os.fstat(spool.fileno()).st_size // _MOST_PARTS + 1)
         self.fs.put_file(spool_path(spool), self.path, chunksize=part_bytes, **_content_type(self.path))
 
-    def abort_uploads(self) -> None:
+    def abort_uploads(self, spare: Callable[[str], bool]) -> None:
         """Credentials that may write need not be allowed this, so a refusal is no error."""
-        page: dict[str, Any] = {"IsTruncated": True}
+        prefix = f"{self._key}/" if self._key else ""
         markers: dict[str, str] = {}
         with suppress(StorageError):
-            while page.get("IsTruncated"):
-                prefix = f"{self._key}/" if self._key else ""
+            while True:
                 page = self._call(self._ask, "list_multipart_uploads", Prefix=prefix, **markers)
                 for upload in page.get("Uploads", []):
-                    names = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
-                    self._call(self._ask, "abort_multipart_upload", **names)
-                    markers = {"KeyMarker": upload["Key"], "UploadIdMarker": upload["UploadId"]}
+                    key, number = upload["Key"], upload["UploadId"]
+                    markers = {"KeyMarker": key, "UploadIdMarker": number}
+                    if not spare(key.removeprefix(prefix)):
+                        self._call(self._ask, "abort_multipart_upload", Key=key, UploadId=number)
+                if not (page.get("IsTruncated") and page.get("Uploads")):
+                    return
+
+    def remove_tree(self) -> None:
+        super().remove_tree()
+        self.abort_uploads(lambda path: False)
 
     def _ask_if(self, operation: str, condition: Mapping[str, str], **arguments: Any) -> bool | None:
         """Whether the condition held; None from a store that takes no conditions."""

@@ -43,6 +43,10 @@ def leave(folder, seconds, **fields):
     (folder / layout.LOCK).write_bytes(json.dumps(lease._asdict()).encode())
 
 
+def lease_in(folder):
+    return Lease(**json.loads((folder / layout.LOCK).read_bytes()))
+
+
 def test_a_living_process_keeps_others_out_and_a_dead_one_does_not(folder):
     command = [sys.executable, "-c", HOLDER, folder.url, json.dumps(folder.options)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -78,10 +82,27 @@ def test_no_wait_for_a_dead_container_a_reused_process_number_or_nonsense(tmp_pa
 def test_the_lease_is_renewed(folder, monkeypatch):
     monkeypatch.setattr(locking, "LEASE_SECONDS", 0.3)
     with OutputLock(folder):
-        first, limit = locking._read(folder / layout.LOCK), time.time() + 30
-        while locking._read(folder / layout.LOCK).expires <= first.expires:
+        first, limit = lease_in(folder), time.time() + 30
+        while lease_in(folder).expires <= first.expires:
             assert time.time() < limit
             time.sleep(0.05)
+
+
+@pytest.mark.parametrize("step", ["write_if", "remove_if"])
+def test_a_holder_that_stalls_before_a_write_leaves_its_successor_s_lease(folder, monkeypatch, step):
+    write = getattr(Location, step)
+    with suppress(BusyError), OutputLock(folder) as lock:
+        monkeypatch.setattr(Location, step, lambda *given: (leave(folder, 100), write(*given))[1])
+        lock.check()
+        assert step == "remove_if"
+    assert lease_in(folder).token == "theirs"
+
+
+def test_a_check_gives_a_whole_new_term(folder):
+    with OutputLock(folder) as lock:
+        before = time.time()
+        lock.check()
+        assert lease_in(folder).expires >= before + locking.LEASE_SECONDS
 
 
 def test_of_many_that_find_a_lease_run_out_one_takes_it(s3):
@@ -127,4 +148,4 @@ def test_a_job_that_lost_its_lease_publishes_nothing(tmp_path, monkeypatch, leas
         imported(survey(100), tmp_path / "sky")
     assert not (tmp_path / "sky" / layout.PROPERTIES).exists()
     assert (tmp_path / "sky" / layout.DATASET).exists() == (lease_seconds == 120)
-    assert locking._read(Location.of(tmp_path / "sky") / layout.LOCK).token == "theirs"
+    assert lease_in(Location.of(tmp_path / "sky")).token == "theirs"
