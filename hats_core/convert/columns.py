@@ -1,12 +1,13 @@
 """Columns by name, where `nest.field` is one field of a nested column, and columns of arrays."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from hats_core.arrays import contiguous
-from hats_core.errors import ArgumentError, require_columns
+from hats_core.errors import ArgumentError, HatsWarning, listed, require_columns
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -88,3 +89,17 @@ def complex_column_error(name: object) -> ArgumentError:
         f"The column {name!r} cannot be stored, since it holds complex numbers. "
         "Give its real and imaginary parts a column each."
     )
+
+
+def warn_of_case_twins(names: Sequence[str], way_out: str) -> None:
+    """Warn of names that differ only by case."""
+    by_lower: dict[str, list[str]] = {}
+    for name in names:
+        by_lower.setdefault(name.lower(), []).append(name)
+    if twins := [" and ".join(map(repr, alike)) for alike in by_lower.values() if len(alike) > 1]:
+        warnings.warn(
+            f"The columns {listed(twins)} differ only by case, so DuckDB and programs that read FITS "
+            f"may take the wrong one. {way_out}.",
+            HatsWarning,
+            stacklevel=3,
+        )

@@ -1,85 +1,106 @@
-"""Arrow tables to Astropy's, keeping units, descriptions and masks."""
+"""Arrow tables to Astropy's, in a form that Astropy's own writers do not change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import contiguous, to_numpy
-from hats_core.convert.columns import nested_fields
+from hats_core.arrays import to_numpy
+from hats_core.convert.cells import EXACT_IN_DOUBLE, CellType, flat_columns, list_lengths, spare_integers
+from hats_core.convert.units import parse_unit
+from hats_core.errors import HatsWarning
 from hats_core.format.voparquet import field_meaning
 
+if TYPE_CHECKING:
+    from astropy.table import Column, Table
 
-def to_astropy_table(table: pa.Table) -> Any:
+# Astropy writes int8 to FITS as booleans and unsigned lists without their offset, and cannot mask float16.
+_WIDER = {"int8": "int16", "uint16": "int32", "uint32": "int64", "float16": "float32"}
+
+
+def to_astropy_table(table: pa.Table) -> Table:
     """Nulls are masked. A nested column gives one column of arrays for each `nest.field`."""
-    from astropy.table import Column, MaskedColumn, Table
-    from astropy.units import Unit
+    from astropy.table import Table
 
-    columns = []
-    for field, array in _flat_columns(table):
-        values, meaning = _to_numpy(array), field_meaning(field)
-        columns.append(
-            (MaskedColumn if np.ma.isMaskedArray(values) else Column)(
-                values,
-                name=field.name,
-                unit=Unit(meaning["unit"], parse_strict="silent") if "unit" in meaning else None,
-                description=meaning.get("description"),
-                meta={"ucd": meaning["ucd"]} if "ucd" in meaning else None,
-            )
-        )
-    return Table(columns, copy=False)
+    return Table([_to_column(field, array) for field, array in flat_columns(table)], copy=False)
 
 
-def _flat_columns(table: pa.Table) -> Iterator[tuple[pa.Field, pa.Array]]:
-    for field, column in zip(table.schema, table.columns, strict=True):
-        array = contiguous(column)
-        if not (inner := nested_fields(field.type)):
-            yield field, array
-            continue
-        if pa.types.is_struct(field.type):
-            parts = array.flatten()
-        else:
-            parts = [type(array).from_arrays(array.offsets, values) for values in array.values.flatten()]
-        names = [
-            each.with_name(f"{field.name}.{each.name}").with_type(p.type)
-            for each, p in zip(inner, parts, strict=True)
-        ]
-        yield from _flat_columns(pa.Table.from_arrays(parts, schema=pa.schema(names)))
+def _to_column(field: pa.Field, array: pa.Array) -> Column:
+    from astropy.table import Column, MaskedColumn
+    from astropy.units import UnrecognizedUnit
+
+    values, meaning = _to_cells(field.name, array), field_meaning(field)
+    unit = parse_unit(meaning["unit"]) if "unit" in meaning else None
+    about = {
+        "name": field.name,
+        "unit": UnrecognizedUnit(meaning["unit"]) if unit is None and "unit" in meaning else unit,
+        "description": meaning.get("description"),
+        "meta": {"ucd": meaning["ucd"]} if "ucd" in meaning else None,
+    }
+    if not np.ma.isMaskedArray(values):
+        return Column(values, **about)
+    fill = _fill_value(values)
+    column = MaskedColumn(values, fill_value=fill, **about)
+    if values.dtype.kind == "b" or (values.dtype.kind in "iu" and fill is None):
+        column.info.serialize_method["fits"] = "data_mask"  # no value is left to stand for null
+    return column
 
 
-def _to_numpy(array: pa.Array) -> np.ndarray:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    if isinstance(array, pa.DictionaryArray):
-        array = array.dictionary_decode()
-    kind, types = array.type, pa.types
-    if types.is_fixed_size_list(kind):
-        first, size = array.offset * kind.list_size, kind.list_size
-        values = _to_numpy(array.values[first : first + len(array) * size]).reshape(
-            len(array), size, *_cell(kind)
-        )
-    elif isinstance(array, pa.ListArray | pa.LargeListArray):
-        flat, offsets = _to_numpy(array.values), to_numpy(array.offsets) if len(array) else [0]
-        values = np.empty(len(array), object)
-        for row in range(len(array)):
-            values[row] = flat[offsets[row] : offsets[row + 1]]
-        return values
-    elif kind in (pa.string(), pa.large_string()):
+def _fill_value(values: np.ma.MaskedArray) -> object:
+    """What Astropy is to write for a null. Its own choice is true, or an integer that a row may have."""
+    if values.dtype.kind not in "iu":
+        return False if values.dtype.kind == "b" else None
+    spare = spare_integers(values.dtype)
+    return next(iter(spare[~np.isin(spare, values.compressed())]), None)
+
+
+def _to_cells(name: str, array: pa.Array) -> np.ndarray:
+    cells = CellType.of(array.type)
+    flat = cells.flatten(array)
+    inner = CellType.of(flat.type)
+    values = _to_cells(name, flat) if inner.is_array else _to_values(flat)
+    if not cells.is_ragged:
+        return values.reshape(len(array), *cells.shape, *values.shape[1:])
+    values = _for_lists(name, values)
+    rows, ends = np.empty(len(array), object), np.append(0, np.cumsum(list_lengths(array)))
+    for row in range(len(array)):
+        rows[row] = values[ends[row] : ends[row + 1]]
+    return rows
+
+
+def _to_values(array: pa.Array) -> np.ndarray:
+    kind = array.type
+    if kind == pa.string():
         values = array.fill_null("").to_numpy(zero_copy_only=False).astype(str)
-    elif types.is_integer(kind) or types.is_boolean(kind):
+    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         values = array.fill_null(pa.scalar(0).cast(kind)).to_numpy(zero_copy_only=False, writable=True)
+    elif pa.types.is_null(kind):
+        values = np.full(len(array), np.nan)
     else:
         values = array.to_numpy(zero_copy_only=False, writable=True)
-    if not array.null_count:
+    if kind in (pa.int8(), pa.float16()):
+        values = values.astype(_WIDER[values.dtype.name])
+    return np.ma.array(values, mask=to_numpy(array.is_null()).copy()) if array.null_count else values
+
+
+def _for_lists(name: str, values: np.ndarray) -> np.ndarray:
+    """In lists of varying length Astropy writes no mask, so that only NaN can stand for null."""
+    if values.dtype.kind not in "biu":
         return values
-    missing = to_numpy(array.is_null()).reshape(-1, *[1] * (values.ndim - 1))
-    return np.ma.array(values, mask=missing | np.ma.getmaskarray(values))
-
-
-def _cell(kind: pa.DataType) -> list[int]:
-    """The sizes of the fixed lists within a fixed list."""
-    inner = kind.value_type
-    return [inner.list_size, *_cell(inner)] if pa.types.is_fixed_size_list(inner) else []
+    if not np.ma.isMaskedArray(values):
+        if values.dtype == np.uint64 and values.max(initial=0) < 2**63:
+            return values.astype(np.int64)
+        return values.astype(_WIDER.get(values.dtype.name, values.dtype), copy=False)
+    masked = np.ma.asarray(values)
+    if np.abs(masked.data.astype(np.float64)).max(initial=0) < EXACT_IN_DOUBLE:
+        return np.ma.array(np.where(masked.mask, np.nan, masked.data), mask=masked.mask)
+    warnings.warn(
+        f"The lists of column {name!r} have nulls, which Astropy would write to FITS as 0. "
+        "Use write_table to write them.",
+        HatsWarning,
+        stacklevel=2,
+    )
+    return values

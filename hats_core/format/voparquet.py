@@ -7,6 +7,7 @@ import pyarrow as pa
 
 VERSION_KEY = b"IVOA.VOTable-Parquet.version"
 CONTENT_KEY = b"IVOA.VOTable-Parquet.content"
+VOTABLE_ATTRIBUTES = {"version": "1.4", "xmlns": "http://www.ivoa.net/xml/VOTable/v1.3"}
 MEANING_KEYS = ("unit", "description", "ucd")
 
 # By Arrow's name of a type, the narrowest VOTable type that holds it.
@@ -39,18 +40,23 @@ def for_storage(schema: pa.Schema) -> pa.Schema:
     """
     if not any(map(field_meaning, schema)):
         return schema.remove_metadata()
-    root = ElementTree.Element("VOTABLE", version="1.4", xmlns="http://www.ivoa.net/xml/VOTable/v1.3")
+    root = ElementTree.Element("VOTABLE", VOTABLE_ATTRIBUTES)
     table = ElementTree.SubElement(ElementTree.SubElement(root, "RESOURCE"), "TABLE")
-    for field in schema:
-        texts = {
-            key: _NOT_XML.sub(" ", text) for key, text in {"name": field.name, **field_meaning(field)}.items()
-        }
-        description = texts.pop("description", None)
-        element = ElementTree.SubElement(table, "FIELD", texts | _votable_type(field.type))
-        if description:
-            ElementTree.SubElement(element, "DESCRIPTION").text = description
+    table.extend(map(votable_field, schema))
     content = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return schema.with_metadata({VERSION_KEY: "1.0", CONTENT_KEY: content})
+
+
+def votable_field(field: pa.Field) -> ElementTree.Element:
+    """The `FIELD` that describes a column."""
+    texts = {
+        key: _NOT_XML.sub(" ", text) for key, text in {"name": field.name, **field_meaning(field)}.items()
+    }
+    description = texts.pop("description", None)
+    element = ElementTree.Element("FIELD", texts | _votable_type(field.type))
+    if description:
+        ElementTree.SubElement(element, "DESCRIPTION").text = description
+    return element
 
 
 def _votable_type(kind: pa.DataType) -> dict[str, str]:

@@ -18,6 +18,7 @@ from hats_core.query.api import combining, display, pictures, searches
 from hats_core.query.api.combining import Naming, Side
 from hats_core.query.api.origin import Origin
 from hats_core.query.plan.base import Plan
+from hats_core.query.plan.explode import explode_plan
 from hats_core.query.plan.mapping import Call, Mapped, query_plan
 from hats_core.query.plan.steps import Select, WholeTiles, renamed, selected, without
 from hats_core.query.runtime import running
@@ -25,7 +26,7 @@ from hats_core.query.runtime.running import Estimate, RunOptions, refuse_unknown
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges
-from hats_core.storage import PathLike
+from hats_core.storage import PathLike, StorageOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -219,6 +220,25 @@ class Catalog:
         return self._then(query_plan(self._plan, expr))
 
     # ---- Searches ----
+
+    def explode(self, column: str) -> Catalog:
+        """Give each element of a nested column, or of a column of lists, a row of its own.
+
+        Parameters
+        ----------
+        column
+            Its fields become columns. One whose name is taken, such as ``ra``, becomes ``lc_ra``.
+
+        Returns
+        -------
+        Catalog
+            Each element has the other columns and the position of its row. A row with none is left out.
+
+        Examples
+        --------
+        >>> objects[["id", "lc"]].explode("lc").write_table("detections.fits")
+        """
+        return self._then(explode_plan(self._plan, column))
 
     def search(self, search: searches.Search) -> Catalog:
         """Apply a search that was made beforehand.
@@ -631,7 +651,8 @@ class Catalog:
         Returns
         -------
         astropy.table.Table
-            The rows in sky order, with units, descriptions and masks.
+            The rows in sky order, with units, descriptions, UCDs and masks. Numbers that Astropy's FITS
+            writer would change, such as int8, come as a wider type.
         """
         return to_astropy_table(self.to_arrow(**options))
 
@@ -703,6 +724,62 @@ class Catalog:
         return to_frame(Aggregation.of(functions, by, self._plan.shape.schema).run(self._plan, options))
 
     # ---- Writing ----
+
+    def write_table(
+        self,
+        path: PathLike,
+        *,
+        columns: Sequence[str] | None = None,
+        limit: int | None = None,
+        overwrite: bool = False,
+        escape_formulas: bool = False,
+        tmp_dir: PathLike | None = None,
+        storage_options: StorageOptions | None = None,
+        **options: Unpack[RunOptions],
+    ) -> int:
+        """Run the query and write its rows as one file, in bounded memory.
+
+        A column that the format cannot hold raises `ArgumentError`, and no file is left.
+
+        Parameters
+        ----------
+        path
+            A file or URL. Its ending chooses Parquet, CSV, ECSV, FITS or VOTable (``.vot``, ``.xml``).
+        columns
+            By default all of `columns`. ``_healpix_29`` is written only if it is named here.
+        limit
+            Write only this many first rows.
+        overwrite
+            Replace a file there, once the new one is complete.
+        escape_formulas
+            In CSV, put an apostrophe before text that a spreadsheet would run, such as ``=1+1``.
+        tmp_dir
+            Where the rows of an ECSV, FITS or VOTable file wait for its header; by default beside it.
+        storage_options, **options
+            As in `write_catalog` and `compute`.
+
+        Returns
+        -------
+        int
+            The number of rows.
+
+        Examples
+        --------
+        >>> gaia.cone_search(56.75, 24.12, 3600).write_table("pleiades.fits")
+        """
+        from hats_core.query.api.exporting import write_table
+
+        return write_table(
+            self._plan,
+            path,
+            columns=columns,
+            limit=limit,
+            overwrite=overwrite,
+            escape_formulas=escape_formulas,
+            tmp_dir=tmp_dir,
+            storage_options=storage_options,
+            options=options,
+        )
 
     def write_catalog(self, base_catalog_path: PathLike, **options: Unpack[WriteOptions]) -> None:
         """Run the query and store its rows as a catalog, in bounded memory.

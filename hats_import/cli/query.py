@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hats_core.errors import ArgumentError, counted, listed, printable
+from hats_core.errors import ArgumentError, counted, printable
 from hats_import.cli.options import compute_options, names, together
 
 if TYPE_CHECKING:
@@ -26,8 +25,6 @@ _OTHER_FORMATS = (
     ".zip",
     ".txt",
     ".tsv",
-    ".vot",
-    ".xml",
     ".json",
     ".h5",
     ".hdf5",
@@ -46,7 +43,7 @@ _selection_options = together(
         "--output",
         "-o",
         metavar="FILE",
-        help="Write a .parquet, .csv, .fits or .ecsv file or, for any other name, a catalog.",
+        help="Write a .parquet, .csv, .ecsv, .fits or .vot file or, for any other name, a catalog.",
     ),
     click.option(
         "--limit",
@@ -55,6 +52,11 @@ _selection_options = together(
         help=f"Only the first rows.  [default: {_PRINTED_ROWS} when printing]",
     ),
     click.option("--overwrite", is_flag=True, help="Replace the output if it exists."),
+    click.option(
+        "--escape-formulas",
+        is_flag=True,
+        help="In CSV, put an apostrophe before text that a spreadsheet would run.",
+    ),
     compute_options,
 )
 
@@ -150,26 +152,35 @@ def _deliver(
     output: str | None,
     limit: int | None,
     overwrite: bool,
+    escape_formulas: bool,
     tmp_dir: str | None,
     storage_options: Any,
     quiet: bool,
     **resources: Any,
 ) -> None:
-    import pyarrow as pa
-
-    from hats_core.export.files import STREAMED, WRITERS
+    from hats_core.export.files import FORMATS, name_ending
     from hats_core.storage import Location
 
     catalog = catalog if cone is None else catalog.cone_search(*cone)
     catalog = catalog if where is None else catalog.query(where)
     options = {**resources, "progress_bar": not quiet}
     file = Location.of(output, storage_options) if output else None
-    ending = PurePosixPath(file.name).suffix.lower() if file else ""
-    if file and ending not in WRITERS:
-        if ending in _OTHER_FORMATS:
-            raise ArgumentError(
-                f"A {ending} file cannot be written. End the name in one of {listed(WRITERS)}."
-            )
+    if file and name_ending(file) in (*FORMATS, *_OTHER_FORMATS):
+        rows = catalog.write_table(
+            file,
+            columns=columns,
+            limit=limit,
+            overwrite=overwrite,
+            escape_formulas=escape_formulas,
+            tmp_dir=tmp_dir,
+            storage_options=storage_options,
+            **options,
+        )
+        click.echo(f"Wrote {file}: {counted(rows, 'row')}")
+        return
+    if escape_formulas:
+        raise ArgumentError("--escape-formulas is for CSV files. Leave it out.")
+    if file:
         if limit is not None:
             raise ArgumentError("--limit is for printing and for files. Leave it out to write a catalog.")
         catalog[[*columns, *_position_columns(catalog)]].write_catalog(
@@ -179,30 +190,11 @@ def _deliver(
         return
     catalog = catalog[columns]
     shown = [name for name in catalog.schema.names if name in (*catalog.columns, *columns)]
-    if not file:
-        most = _PRINTED_ROWS if limit is None else limit
-        table = catalog._first_rows(most + (limit is None), options).select(shown)
-        click.echo("\n".join(_lines(table.slice(0, most))))
-        if len(table) > most:
-            click.echo(f"These are the first {most} rows. Use --limit or --output for more.", err=True)
-        return
-    if file.exists() and not overwrite:
-        raise ArgumentError(f"{file} exists. Choose another output, or replace it with --overwrite.")
-    tables: Any
-    if limit is not None:
-        tables = [catalog._first_rows(limit, options)]
-    elif WRITERS[ending] in STREAMED:
-        tables = (pa.Table.from_batches([batch]) for batch in catalog.to_reader(**options))
-    else:
-        tables = [catalog.to_arrow(**options)]
-    sizes = []
-
-    def written(table: pa.Table) -> pa.Table:
-        sizes.append(len(table))
-        return table.select(shown)
-
-    WRITERS[ending](file, pa.schema(map(catalog.schema.field, shown)), map(written, tables))
-    click.echo(f"Wrote {file}: {counted(sum(sizes), 'row')}")
+    most = _PRINTED_ROWS if limit is None else limit
+    table = catalog._first_rows(most + (limit is None), options).select(shown)
+    click.echo("\n".join(_lines(table.slice(0, most))))
+    if len(table) > most:
+        click.echo(f"These are the first {most} rows. Use --limit or --output for more.", err=True)
 
 
 def _lines(table: pa.Table) -> Iterator[str]:

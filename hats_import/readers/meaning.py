@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pyarrow as pa
 
+from hats_core.convert.units import parse_unit
 from hats_core.format.voparquet import MEANING_KEYS, field_meaning
 
 Meanings = dict[str, dict[str, Any]]
@@ -76,18 +77,7 @@ def same_unit(one: str, other: str) -> bool:
     """Whether two spellings, such as `mas/yr` and `mas yr-1`, are of one unit."""
     if one == other:
         return True
-    first, second = parsed_unit(one), parsed_unit(other)
+    first, second = parse_unit(one), parse_unit(other)
     if first is None or second is None:
         return one.lower().rstrip("s") == other.lower().rstrip("s")
     return bool(first == second)
-
-
-def parsed_unit(text: str) -> Any:
-    """The astropy unit that this spells, or None."""
-    from astropy import units
-
-    for style in ("generic", "cds"):
-        unit = units.Unit(text, format=style, parse_strict="silent")
-        if not isinstance(unit, units.UnrecognizedUnit):
-            return unit
-    return None

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Floats, Mask, contiguous, from_numpy, to_numpy
+from hats_core.convert.units import parse_unit
 from hats_core.errors import DataError
 from hats_core.format.voparquet import field_meaning
 from hats_core.positions import unit_in_name
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END
-from hats_import.readers.meaning import parsed_unit
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.angles import degrees_in, floats_of, known_degrees_in, text_to_degrees
 from hats_import.readers.text.values import Notation, holds, numbers_of, without_null_words
@@ -52,7 +52,7 @@ class Axis:
                 return scale
         if scale := known_degrees_in(unit_in_name(field.name) or ""):
             return scale
-        if unit and (known := parsed_unit(unit)) is not None and known != 1:
+        if unit and (known := parse_unit(unit)) is not None and known != 1:
             raise DataError(
                 f"Column {field.name!r} of {where} is in {unit}, which is no angle. "
                 "Name the position columns with --ra and --dec, or give their unit in a --schema file."

@@ -74,7 +74,7 @@ def test_default_columns_are_shown_and_others_may_be_named(hats):
     ]
 
 
-@pytest.mark.parametrize("ending", ["parquet", "csv", "fits", "ecsv"])
+@pytest.mark.parametrize("ending", ["parquet", "csv", "fits", "ecsv", "vot"])
 def test_files_by_their_names(hats, expected, ending):
     line = f"query a {CONE} --where 'mag < 13' --output out.{ending}"
     printed = hats(line).out
@@ -87,7 +87,7 @@ def test_files_by_their_names(hats, expected, ending):
     assert len(pq.read_table("out.parquet") if ending == "parquet" else Table.read(f"out.{ending}")) == 0
 
 
-@pytest.mark.parametrize("ending", ["fits", "ecsv"])
+@pytest.mark.parametrize("ending", ["fits", "ecsv", "vot"])
 def test_nested_columns_in_files(hats, ending):
     hats(f"query curves --columns id,lc.t -o out.{ending}")
     curves = hats_core.open_catalog("curves").to_arrow()["lc"].to_pylist()
@@ -122,7 +122,7 @@ def test_crossmatch(hats, flags, options):
         ("query a --columns mga", 2, "Did you mean 'mag'"),
         ("query a --where 'mag <'", 2, "cannot be read"),
         ("query a --cone 0 0 -1", 2, "more than 0"),
-        ("query a -o out.vot", 2, ".parquet"),
+        ("query a -o out.json", 2, ".parquet"),
         ("query a -o out --limit 3", 2, "--limit"),
         ("query curves -o out.csv", 2, "nested column"),
         ("crossmatch a b --radius 1 --neighbors some", 2, "'all'"),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hats_core.convert.angles import radius_in_arcsec, to_number
+from hats_core.convert.columns import warn_of_case_twins
 from hats_core.errors import ArgumentError, CatalogError, HatsWarning, listed, require_columns
 from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.format.properties import Properties
@@ -77,6 +78,7 @@ class Naming:
         if len(set(names)) < len(names):
             repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
             raise ArgumentError(f"Two columns would each be called {listed(repeated)}. Give other suffixes.")
+        warn_of_case_twins(names, "Rename one, or give suffix_method='all_columns'")
         if self.log and (changes := [f"{a} to {b}" for a, b in (*lefts.items(), *rights.items()) if a != b]):
             logging.getLogger("hats_core").info("Renamed %s.", listed(changes))
         return lefts, rights

@@ -14,6 +14,7 @@ from hats_core.errors import DataError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.ecsv import ECSV_NULL_WORDS, ecsv_header, is_ecsv
+from hats_import.readers.formats.exported import restore_exported
 from hats_import.readers.meaning import make_field
 from hats_import.readers.source import (
     MALFORMED,
@@ -168,13 +169,13 @@ _TOO_LONG = (
 )
 
 
-def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> DelimitedFile:
+def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> InputFile:
     """Read the first lines of a file of delimited text, which may be ECSV whatever its name."""
     stream = Stream.of(location, info, options.compression, options.encoding)
     lines, mark, is_whole = _first_lines(stream, options)
-    declared = None
+    declared = export_notes = None
     if is_ecsv(lines) and not options.names and not options.skip_lines:
-        declared, delimiter = ecsv_header(lines, location)
+        declared, delimiter, export_notes = ecsv_header(lines, location)
         layout = _ecsv_layout(lines, declared, delimiter, options, location)
     elif (found := find_layout(lines, options, location)) is None:
         raise BlankFileError(f"{location} holds no rows and no header. Leave it out, or fetch it again.")
@@ -193,7 +194,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> De
     body = mark + len("".join(lines[: layout.first_line]).encode())
     rows, nbytes = _estimates(lines, layout, options, None if is_whole else stream.estimated_size - body)
     words = (ECSV_NULL_WORDS if declared else NULL_WORDS) if options.default_nulls else ()
-    return DelimitedFile(
+    file = DelimitedFile(
         location=location,
         info=info,
         format="ecsv" if declared else "csv",
@@ -207,6 +208,7 @@ def inspect_text(location: Location, info: FileInfo, options: TextOptions) -> De
         ),
         body=body,
     )
+    return restore_exported(file, export_notes)
 
 
 def _first_lines(stream: Stream, options: TextOptions) -> tuple[list[str], int, bool]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.errors import DataError
+from hats_core.export.values import NOTES_KEY
 from hats_import.readers import limits
 from hats_import.readers.meaning import astropy_header, astropy_meanings, make_field
 from hats_import.readers.text.values import NAN_WORDS, NULL_WORDS
@@ -20,8 +21,8 @@ def is_ecsv(lines: list[str]) -> bool:
     return bool(lines) and bool(re.match(r"#\s*%ECSV", lines[0]))
 
 
-def ecsv_header(lines: list[str], where: object) -> tuple[pa.Schema, str]:
-    """The columns that the first lines of a file declare, and its delimiter."""
+def ecsv_header(lines: list[str], where: object) -> tuple[pa.Schema, str, object]:
+    """The columns that the first lines of a file declare, its delimiter, and any notes of an export."""
     comments = takewhile(lambda line: line.startswith("#") or not line.strip(), lines[1:])
     text = "\n".join(re.sub(r"^# ?", "", line.rstrip("\r\n")) for line in comments if line[:2] != "##")
     if (header := astropy_header(text)) is None:
@@ -33,7 +34,7 @@ def ecsv_header(lines: list[str], where: object) -> tuple[pa.Schema, str]:
             f"The ECSV header of {where} gives a delimiter that is no space or comma. Correct it."
         )
     fields = [make_field(str(c["name"]), _type(c), meanings[str(c["name"])]) for c in header["datatype"]]
-    return pa.schema(fields), delimiter
+    return pa.schema(fields), delimiter, header.get(NOTES_KEY)
 
 
 def _array(column: dict[str, Any]) -> tuple[str, list[int | None]]:

@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.errors import DataError, HatsError, listed, require_columns
+from hats_core.export.values import NOTES_KEY
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
+from hats_import.readers.formats.exported import restore_exported
 from hats_import.readers.formats.fits_columns import FitsColumn, table_columns
 from hats_import.readers.formats.fits_header import FitsHeader, headers
-from hats_import.readers.meaning import make_field
+from hats_import.readers.meaning import astropy_header, astropy_meanings, make_field
 from hats_import.readers.source import InputFile, NotATableError, Span, even_spans
 from hats_import.readers.streams import Stream, undecodable
 
@@ -170,7 +172,7 @@ def _damage_explained(location: Location, options: FitsOptions) -> Iterator[None
         ) from None
 
 
-def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> FitsFile:
+def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> InputFile:
     """Read the header of the chosen table, by default the first."""
     stream = Stream.of(location, info)
     with _damage_explained(location, options):
@@ -186,7 +188,8 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> Fi
         limits.check_whole_file(
             heap_bytes, location, "it is compressed and has arrays of varying length", "Decompress it."
         )
-    from_astropy = header.astropy_meanings()
+    yaml = header.astropy_yaml()
+    from_astropy = astropy_meanings(yaml) if yaml else {}
     meanings = {
         column.name: from_astropy.get(column.name, {})
         | {k: v for k, v in header.meaning(number).items() if v}
@@ -210,7 +213,8 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> Fi
     with _damage_explained(location, options):
         kinds = [source._array(c, np.empty((0, c.stored[1]), c.stored[0]), b"").type for c in columns]
     fields = [make_field(c.name, kind, meanings[c.name]) for c, kind in zip(columns, kinds, strict=True)]
-    return replace(source, schema=pa.schema(fields))
+    export_notes = yaml and (astropy_header(yaml) or {}).get(NOTES_KEY)
+    return restore_exported(replace(source, schema=pa.schema(fields)), export_notes)
 
 
 def _chosen_table(stream: Stream, hdu: int | str | None) -> tuple[FitsHeader, tuple[str, ...]]:

@@ -11,7 +11,6 @@ from typing import Any
 
 from hats_core.errors import DataError
 from hats_import.readers import limits
-from hats_import.readers.meaning import Meanings, astropy_meanings
 from hats_import.readers.streams import PEEK_BYTES, Stream
 
 _BLOCK, _CARD = 2880, 80
@@ -62,13 +61,13 @@ class FitsHeader:
             or (None if re.match(r"(?i)(label|name) (for|of) ", remark) else remark),
         }
 
-    def astropy_meanings(self) -> Meanings:
+    def astropy_yaml(self) -> str:
         """What astropy keeps of its columns in comments, in lines that a backslash continues."""
         marks = [f"--{word}-ASTROPY-SERIALIZED-COLUMNS--" for word in ("BEGIN", "END")]
         if not all(mark in self.comments for mark in marks):
-            return {}
+            return ""
         lines = self.comments[self.comments.index(marks[0]) + 1 : self.comments.index(marks[1])]
-        return astropy_meanings("".join(line[:70] if line[70:] == "\\" else f"{line}\n" for line in lines))
+        return "".join(line[:70] if line[70:] == "\\" else f"{line}\n" for line in lines)
 
 
 def headers(stream: Stream) -> Iterator[FitsHeader]:

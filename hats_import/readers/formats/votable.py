@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 
 from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError, require_columns
+from hats_core.export.values import NOTES_KEY
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
+from hats_import.readers.formats.exported import restore_exported
 from hats_import.readers.meaning import local_name, make_field, votable_meaning
 from hats_import.readers.source import InputFile, NotATableError, RowError, Span
 from hats_import.readers.streams import Stream
@@ -130,7 +132,7 @@ def _external(where: Location) -> DataError:
     return DataError(f"{where} only points at rows that are kept elsewhere. Import that file instead.")
 
 
-def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] | None = None) -> VOTableFile:
+def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] | None = None) -> InputFile:
     """Read the fields of the first table that has rows."""
     stream = Stream.of(location, info)
     elements, encoding, claimed = _header(stream)
@@ -146,7 +148,7 @@ def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] |
     limits.check_schema(schema, location)
     require_columns(columns or (), schema.names, str(location))
     rows = stream.estimated_size // (len(schema) * (24 if is_streamed else 8))
-    return VOTableFile(
+    file = VOTableFile(
         location=location,
         info=info,
         format="votable",
@@ -159,6 +161,14 @@ def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] |
         names=tuple(schema.names),
         nulls=tuple(None if (v := each.find("{*}VALUES")) is None else v.get("null") for each in elements),
     )
+    return restore_exported(file, _export_notes(stream))
+
+
+def _export_notes(stream: Stream) -> str | None:
+    for _, element in _events(stream):
+        if element.get("name") == NOTES_KEY or local_name(element) == "TABLE":
+            return element.get("value")
+    return None
 
 
 def _header(stream: Stream) -> tuple[list[ElementTree.Element], str, str]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Floats, from_numpy, to_numpy
-from hats_import.readers.meaning import parsed_unit
+from hats_core.convert.units import parse_unit
 from hats_import.readers.text.values import (
     Notation,
     as_arrow_spells,
@@ -48,7 +48,7 @@ def degrees_in(unit: str) -> float | None:
     """How many degrees one of a unit is; None if it is not known to be an angle."""
     if degrees := known_degrees_in(unit):
         return degrees
-    known = parsed_unit(unit)
+    known = parse_unit(unit)
     return float(known.to("deg")) if known is not None and known.is_equivalent("deg") else None
 
 

@@ -1,0 +1,89 @@
+"""Files that `write_table` wrote, whose headers tell how to get back the types and nulls that they lack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.arrays import contiguous
+from hats_core.convert.cells import CellType
+from hats_core.errors import DataError
+from hats_core.export.values import EMPTY_CELL, ColumnNote, parse_notes, restore_column
+from hats_core.format.voparquet import field_meaning
+from hats_import.readers.meaning import make_field
+from hats_import.readers.source import InputFile, Span
+from hats_import.readers.text.values import NAN_WORDS, parse
+
+_NO_NOTE = ColumnNote()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ExportedFile(InputFile):
+    """The rows that a format's own reader gives, as they were before they were exported."""
+
+    stored: InputFile
+    column_notes: Mapping[str, ColumnNote]
+
+    @property
+    def settings(self) -> object:
+        return self.stored.settings
+
+    def cut(self, count: int) -> list[Span]:
+        return self.stored.cut(count)
+
+    def row_count(self, span: Span) -> int | None:
+        return self.stored.row_count(span)
+
+    def rows_before(self, span: tuple[int, int]) -> int | None:
+        return self.stored.rows_before(span)
+
+    def starts_at_a_row(self, span: Span) -> bool:
+        return self.stored.starts_at_a_row(span)
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        for table in self.stored.tables(span, chunk_bytes):
+            columns = zip(table.column_names, map(contiguous, table.columns), strict=True)
+            yield pa.table({name: self._restore(name, array) for name, array in columns})
+
+    def _restore(self, name: str, array: pa.Array) -> pa.Array:
+        if name not in self.stored.schema.names:
+            return array
+        kind, notation = self.stored.schema.field(name).type, self.stored.notation
+        if notation:
+            if self.format == "votable" and (kind == pa.string() or CellType.of(kind).is_ragged):
+                array = pc.if_else(pc.equal(array, EMPTY_CELL), "" if kind == pa.string() else "[]", array)
+            null_words = tuple(word for word in notation.null_words if word not in NAN_WORDS)
+            array = parse(array, kind, replace(notation, null_words=null_words), name)
+        note = self.column_notes.get(name, _NO_NOTE)
+        try:
+            return restore_column(array, note)
+        except (ValueError, TypeError, pa.ArrowException) as error:
+            raise DataError(
+                f"Column {name!r} of {self.location} is not as its header says that it was exported "
+                f"({error!s:.200}). Correct it, or export it again."
+            ) from None
+
+
+def restore_exported(stored: InputFile, notes: object) -> InputFile:
+    """The file with the notes that its header holds applied, if it holds any."""
+    if not isinstance(notes, str) or not notes:
+        return stored
+    try:
+        by_name = parse_notes(notes)
+        fields = [_restore_field(field, by_name.get(field.name, _NO_NOTE)) for field in stored.schema]
+    except (ValueError, TypeError, pa.ArrowException) as error:
+        raise DataError(
+            f"The header of {stored.location} does not fit its columns ({error!s:.200}). Export it again."
+        ) from None
+    common = {name: getattr(stored, name) for name in InputFile.__dataclass_fields__}
+    common |= {"schema": pa.schema(fields), "notation": None}
+    return ExportedFile(**common, stored=stored, column_notes=by_name)
+
+
+def _restore_field(field: pa.Field, note: ColumnNote) -> pa.Field:
+    said = {"unit": note.unit, "description": note.description}
+    meaning = field_meaning(field) | {key: text for key, text in said.items() if text is not None}
+    return make_field(field.name, restore_column(pa.nulls(0, field.type), note).type, meaning)
