@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hats_core import __version__
 
 if TYPE_CHECKING:
+    from hats_core.write.job import BuildResult
     from hats_import.arguments.catalog import AppendArguments, AssociationArguments, ImportArguments
     from hats_import.arguments.collection import CollectionArguments
     from hats_import.arguments.members import (
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     )
     from hats_import.arguments.runtime import RuntimeArguments
     from hats_import.arguments.verification import VerificationArguments
-    from hats_import.builds.job import BuildResult
     from hats_import.pipeline import pipeline, pipeline_with_client
 
 __all__ = [
@@ -44,11 +44,10 @@ _HOMES = {
         ["ConversionArguments", "ExtensionArguments", "IndexArguments", "MarginCacheArguments"],
         "arguments.members",
     ),
-    **dict.fromkeys(["pipeline", "pipeline_with_client"], "pipeline"),
+    **dict.fromkeys(["pipeline", "pipeline_with_client", "BuildResult"], "pipeline"),
     "CollectionArguments": "arguments.collection",
     "RuntimeArguments": "arguments.runtime",
     "VerificationArguments": "arguments.verification",
-    "BuildResult": "builds.job",
 }
 
 

@@ -1,43 +1,38 @@
 """Run the build that some arguments describe."""
 
+from __future__ import annotations
+
 import copy
-from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, overload
 
 from hats_core.errors import ArgumentError
 from hats_core.execution import Executor, open_executor
-from hats_import.arguments.catalog import AppendArguments, ImportArguments
-from hats_import.arguments.collection import CollectionArguments
-from hats_import.arguments.members import (
-    ConversionArguments,
-    ExtensionArguments,
-    IndexArguments,
-    MarginCacheArguments,
-)
+from hats_core.write.job import BuildResult, Job, Outcome, run_job
+from hats_import import specs
+from hats_import.arguments.catalog import ImportArguments
+from hats_import.arguments.runtime import JobArguments
 from hats_import.arguments.verification import VerificationArguments
-from hats_import.builds.append import append_root, build_append
+from hats_import.builds.append import build_append
 from hats_import.builds.catalog import build_catalog
 from hats_import.builds.collection import build_collection
 from hats_import.builds.conversion import build_conversion
-from hats_import.builds.derived import build_index, build_margin
+from hats_import.builds.derived import build_derived
 from hats_import.builds.extension import build_extension
-from hats_import.builds.job import Built, Job, run_job
+from hats_import.builds.identity import job_identity
 
-__all__ = ["ImportArguments", "pipeline", "pipeline_with_client"]
+if TYPE_CHECKING:
+    from hats_import.builds.verification import Verification
 
-_BUILDS: dict[type, Callable[[Job, Any], Built]] = {
-    ImportArguments: build_catalog,
-    AppendArguments: build_append,
-    MarginCacheArguments: build_margin,
-    IndexArguments: build_index,
-    CollectionArguments: build_collection,
-    ExtensionArguments: build_extension,
-    ConversionArguments: build_conversion,
-}
+__all__ = ["BuildResult", "ImportArguments", "pipeline", "pipeline_with_client"]
 
 
-def pipeline(args: Any) -> Any:
+@overload
+def pipeline(args: VerificationArguments) -> Verification: ...
+@overload
+def pipeline(args: JobArguments) -> BuildResult: ...
+def pipeline(args: JobArguments | VerificationArguments) -> BuildResult | Verification:
     """Run a build: on Ray if it is initialised or named in the arguments, and otherwise on threads.
 
     Parameters
@@ -49,18 +44,44 @@ def pipeline(args: Any) -> Any:
     -------
     BuildResult
         The path, rows, tiles, and seconds by stage. `VerificationArguments` give the checks' results instead.
+
+    Examples
+    --------
+    >>> pipeline(ImportArguments("out", "survey", input_path="raw/")).rows
+    100000
     """
     return pipeline_with_client(args, None)
 
 
-def pipeline_with_client(args: Any, client: Executor | None) -> Any:
-    """As `pipeline`, on an executor of `hats_core.execution`, whose workers and memory then hold."""
+@overload
+def pipeline_with_client(args: VerificationArguments, client: Executor | None) -> Verification: ...
+@overload
+def pipeline_with_client(args: JobArguments, client: Executor | None) -> BuildResult: ...
+def pipeline_with_client(
+    args: JobArguments | VerificationArguments, client: Executor | None
+) -> BuildResult | Verification:
+    """Run a build on a given executor, whose workers and memory then hold.
+
+    Parameters
+    ----------
+    args
+        Any of this package's argument objects.
+    client
+        From `hats_core.execution.open_executor`, or None to do as `pipeline` does.
+
+    Returns
+    -------
+    BuildResult
+        As from `pipeline`.
+    """
     if client is not None and not isinstance(client, Executor):
         raise ArgumentError(
             f"A {type(client).__module__.partition('.')[0]} {type(client).__name__} cannot run this build. "
             "Call pipeline(args) instead, with workers=N for threads or ray_address= for a cluster."
         )
-    if client and any(getattr(args, name, None) for name in ("workers", "memory_limit", "ray_address")):
+    if not isinstance(args, JobArguments | VerificationArguments):
+        raise ArgumentError(f"pipeline takes arguments such as ImportArguments, not a {type(args).__name__}.")
+    if client and (args.workers or args.memory_limit or args.ray_address):
         raise ArgumentError(
             "The executor decides workers, memory_limit and ray_address. Leave those out, or it."
         )
@@ -69,10 +90,24 @@ def pipeline_with_client(args: Any, client: Executor | None) -> Any:
 
         with nullcontext(client) if client else open_executor(args.resources) as executor:
             return run_verification(args, executor)
-    build = next((build for kind, build in _BUILDS.items() if isinstance(args, kind)), None)
-    if build is None:
-        raise ArgumentError(f"pipeline takes arguments such as ImportArguments, not a {type(args).__name__}.")
     arguments = copy.copy(args)
     arguments._check()
-    output = append_root(arguments._output()) if build is build_append else arguments._output()
-    return run_job(arguments, output, client, lambda job: build(job, arguments))
+    job = arguments._job_spec()
+    spec = arguments._spec(job)
+    return run_job(job, job_identity(spec), partial(_build, spec), client)
+
+
+def _build(spec: specs.BuildSpec, job: Job) -> Outcome:
+    match spec:
+        case specs.ImportSpec():
+            return build_catalog(job, spec)
+        case specs.CollectionSpec():
+            return build_collection(job, spec)
+        case specs.AppendSpec():
+            return build_append(job, spec)
+        case specs.DerivedSpec():
+            return build_derived(job, spec)
+        case specs.ExtensionSpec():
+            return build_extension(job, spec)
+        case specs.ConversionSpec():
+            return build_conversion(job, spec)

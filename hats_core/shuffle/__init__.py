@@ -3,31 +3,27 @@
 It knows a sort key and ranges of it, and nothing of tiles, margins or indexes.
 """
 
-from hats_core.execution.checkpoints import Checkpoints, Outputs, Sizing, digest
 from hats_core.shuffle.keys import Key, KeyRange, Ordering, is_sortable, key_of
-from hats_core.shuffle.levels import narrowed
-from hats_core.shuffle.merge import merged
+from hats_core.shuffle.levels import reduce_fan_in
+from hats_core.shuffle.merge import RunReader, merged
 from hats_core.shuffle.ranges import Share, even_cuts, shares
-from hats_core.shuffle.runs import RunFile, RunWriter, SortedRun, table_from_text, table_to_text
+from hats_core.shuffle.runs import RunFile, RunWriter, SortedRun, table_from_bytes, table_to_bytes
 
 __all__ = [
-    "Checkpoints",
     "Key",
     "KeyRange",
     "Ordering",
-    "Outputs",
     "RunFile",
+    "RunReader",
     "RunWriter",
     "Share",
-    "Sizing",
     "SortedRun",
-    "digest",
     "even_cuts",
     "is_sortable",
     "key_of",
     "merged",
-    "narrowed",
+    "reduce_fan_in",
     "shares",
-    "table_from_text",
-    "table_to_text",
+    "table_from_bytes",
+    "table_to_bytes",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,6 +61,12 @@ class Ordering:
     distinct: bool = False  #: keep only the first of the rows that share a key
     #: Brings the rows of a run that was written with other types to a schema, keeping their order.
     conform: Callable[[pa.Table, pa.Schema], pa.Table] = _cast
+    #: Rows that agree in so many leading key columns go to one task. By default a cut may fall anywhere.
+    cut_columns: int | None = None
+
+    @cached_property
+    def for_cuts(self) -> Ordering:
+        return replace(self, by=self.by[: self.cut_columns])
 
     def keys(self, table: pa.Table) -> list[Key]:
         """The key of each row of a small table."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from hats_core.shuffle.keys import Key, KeyRange, Ordering
 from hats_core.shuffle.ranges import Share
-from hats_core.shuffle.runs import RunFile
+from hats_core.shuffle.runs import RunFile, SortedRun
 from hats_core.storage import Location, each_file
 
 
@@ -22,40 +22,53 @@ class _Batch(NamedTuple):
 
 
 def merged(scratch: Location, share: Share, ordering: Ordering, window_bytes: int) -> Iterator[pa.Table]:
-    """The share's rows in order, about `window_bytes` at a time. Equal keys keep the order of their runs.
+    """The share's rows in order, about `window_bytes` at a time."""
+    return RunReader(scratch, share.runs, ordering).read(share.keys, window_bytes)
 
-    Batches are loaded in the order of their first keys. All that comes before the first row of the next
-    batch is then at hand, and is sorted in one go; at most one batch of each run is left over.
-    """
-    files = list(each_file(scratch, lambda run: RunFile(scratch, run, ordering), share.runs))
-    wanted = [file.batches_in(share.keys) for file in files]
-    batches = sorted(
-        _Batch(file.first_keys[number], run, number)
-        for run, file in enumerate(files)
-        for number in wanted[run]
-    )
 
-    def load(place: _Batch) -> pa.RecordBatch:
-        batch = files[place.run].batch(place.number)
-        start, end = share.keys
-        if end is not None and place.number == wanted[place.run][-1]:
-            batch = batch[: ordering.position(batch, end)]
-        if start is not None and place.number == wanted[place.run][0]:
-            batch = batch[ordering.position(batch, start) :]
-        return batch
+class RunReader:
+    """Open runs, from which any range of keys can be read."""
 
-    held: dict[int, list[pa.RecordBatch]] = {}
-    last_key: list[Key] = []
-    for window, following in _windows(batches, files, share.keys, window_bytes):
-        for place, batch in zip(window, each_file(scratch, load, window), strict=True):
-            held.setdefault(place.run, []).append(batch)
-        table = ordering.sort(pa.Table.from_batches(_take_due(held, following, ordering), ordering.schema))
-        if ordering.distinct and len(table):  # a key's repeats may lie on both sides of a window's end
-            repeated, last_key = ordering.keys(table[:1]) == last_key, ordering.keys(table[-1:])
-            table = table[int(repeated) :]
-        if len(table):
-            yield table
-        del table
+    def __init__(self, scratch: Location, runs: Sequence[SortedRun], ordering: Ordering) -> None:
+        self._scratch, self._ordering = scratch, ordering
+        self._files = list(each_file(scratch, lambda run: RunFile(scratch, run, ordering), runs))
+
+    def read(self, keys: KeyRange, window_bytes: int) -> Iterator[pa.Table]:
+        """The rows in order, about `window_bytes` at a time. Equal keys keep the order of their runs.
+
+        Batches are loaded in the order of their first keys. All that comes before the first row of the next
+        batch is then at hand, and is sorted in one go; at most one batch of each run is left over.
+        """
+        files, ordering = self._files, self._ordering
+        wanted = [file.batches_in(keys) for file in files]
+        batches = sorted(
+            _Batch(file.first_keys[number], run, number)
+            for run, file in enumerate(files)
+            for number in wanted[run]
+        )
+
+        def load(place: _Batch) -> pa.RecordBatch:
+            batch = files[place.run].batch(place.number)
+            if keys.end is not None and place.number == wanted[place.run][-1]:
+                batch = batch[: ordering.position(batch, keys.end)]
+            if keys.start is not None and place.number == wanted[place.run][0]:
+                batch = batch[ordering.position(batch, keys.start) :]
+            return batch
+
+        held: dict[int, list[pa.RecordBatch]] = {}
+        last_key: list[Key] = []
+        for window, following in _windows(batches, files, keys, window_bytes):
+            for place, batch in zip(window, each_file(self._scratch, load, window), strict=True):
+                held.setdefault(place.run, []).append(batch)
+            table = ordering.sort(
+                pa.Table.from_batches(_take_due(held, following, ordering), ordering.schema)
+            )
+            if ordering.distinct and len(table):  # a key's repeats may lie on both sides of a window's end
+                repeated, last_key = ordering.keys(table[:1]) == last_key, ordering.keys(table[-1:])
+                table = table[int(repeated) :]
+            if len(table):
+                yield table
+            del table
 
 
 def _windows(

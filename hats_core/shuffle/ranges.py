@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from hats_core.shuffle.keys import Key, KeyRange, Ordering
@@ -18,13 +18,17 @@ class Share:
     keys: KeyRange
     runs: tuple[SortedRun, ...]
 
+    @property
+    def fingerprint(self) -> tuple[str, str]:
+        return repr(self.keys), " ".join([run.name for run in self.runs])
+
 
 def shares(runs: Sequence[SortedRun], ordering: Ordering, cuts: Sequence[Key]) -> list[Share]:
     """The ranges before, between and after ascending `cuts`. Together they hold every row once."""
     members: list[list[SortedRun]] = [[] for _ in range(len(cuts) + 1)]
     for run in runs:
-        first, *_, last = run.marked_keys(ordering)
-        bare = run._replace(marks="")  # tasks need no marks, and there are many tasks
+        first, last = run.bounds(ordering)
+        bare = replace(run, marks=b"")  # tasks need no marks, and there are many tasks
         for number in range(bisect_right(cuts, first), bisect_right(cuts, last) + 1):
             members[number].append(bare)
     bounds = pairwise([None, *cuts, None])
@@ -36,21 +40,19 @@ def even_cuts(
     ordering: Ordering,
     task_bytes: Callable[[float], float],
     *,
-    columns: int | None = None,
     hints: Sequence[Key] = (),
 ) -> list[Key]:
     """Cut at sampled keys, with about `task_bytes(bytes still to come)` between one cut and the next.
 
-    With `columns`, rows that agree in so many leading key columns stay together. Ascending `hints` are
-    cuts too, wherever samples lie on both sides. No range is empty.
+    Ascending `hints` are cuts too, wherever samples lie on both sides. No range is empty.
     """
     samples: list[tuple[Key, float]] = []
     for run in runs:
         _, *marks, _ = run.marked_keys(ordering)
-        samples.extend((key[:columns], run.size / len(marks)) for key in marks)
+        samples.extend((key, run.nbytes / len(marks)) for key in marks)
     samples.sort()
     cuts: list[Key] = []
-    remaining, held = float(sum(run.size for run in runs)), 0.0
+    remaining, held = float(sum(run.nbytes for run in runs)), 0.0
     for (previous, nbytes), (key, _) in pairwise(samples):
         held += nbytes
         passed = hints[bisect_right(hints, previous) : bisect_right(hints, key)]
@@ -64,6 +66,6 @@ def deepest_overlap(runs: Sequence[SortedRun], ordering: Ordering) -> int:
     """The most runs that any one key lies within."""
     edges = []
     for run in runs:
-        first, *_, last = run.marked_keys(ordering)
+        first, last = run.bounds(ordering)
         edges += [(first, False), (last, True)]
     return max(accumulate(-1 if is_last else 1 for _, is_last in sorted(edges)), default=0)

@@ -1,50 +1,88 @@
-"""Runs: sorted rows in an Arrow IPC file, which carries the first key of each of its batches."""
+"""Runs: sorted rows in batches, with the first key of each, as an Arrow IPC file or in memory."""
 
 from __future__ import annotations
 
-import base64
 import zlib
 from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints, row_bytes, take
-from hats_core.execution.checkpoints import Outputs
+from hats_core.arrays import Ints, row_bytes, take, to_numpy
+from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.shuffle.keys import Key, KeyRange, Ordering
 from hats_core.storage import Location
 
 BATCHES_PER_CHUNK = 64
 _MARKS_PER_CHUNK = 16
 _FIRST_KEYS = b"first_keys"
+_WHOLE_NUMBERS = b"int64..."  # no IPC stream begins so
 
 
-class SortedRun(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SortedRun:
     """What the driver knows of a run. It is plain data, as a task's record holds it."""
 
     name: str  #: in the scratch folder
     rows: int
-    size: int
-    marks: str  #: the first key, an even sample of keys, and the last key
+    nbytes: int  #: in memory
+    file_bytes: int
+    marks: bytes  #: the first key, an even sample of keys, and the last key
+    held: Any = field(default=None, compare=False, repr=False)  #: the rows, if they stay in memory
+
+    @property
+    def fingerprint(self) -> str:
+        return self.name
 
     def marked_keys(self, ordering: Ordering) -> list[Key]:
-        return ordering.keys(table_from_text(self.marks))
+        return _unpack_keys(self.marks, ordering.for_cuts)
+
+    def bounds(self, ordering: Ordering) -> tuple[Key, Key]:
+        """The first key and the last, as far as they count for cuts."""
+        first, last = _unpack_keys(self.marks, ordering.for_cuts, ends_only=True)
+        return first, last
 
 
-def table_to_text(table: pa.Table) -> str:
-    """A small table in a form that JSON can hold."""
+@dataclass(frozen=True)
+class _HeldRows:
+    batches: Sequence[pa.RecordBatch]
+    first_keys: bytes
+
+
+def table_to_bytes(table: pa.Table) -> bytes:
+    """A small table in a form that a record can hold."""
     columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in table.columns]
     table = pa.Table.from_arrays(columns, table.column_names)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return base64.b64encode(sink.getvalue()).decode()
+    return bytes(sink.getvalue())
 
 
-def table_from_text(text: str | bytes) -> pa.Table:
-    return pa.ipc.open_stream(base64.b64decode(text)).read_all()
+def table_from_bytes(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
+
+
+def _pack_keys(keys: pa.Table) -> bytes:
+    """Whole numbers, which most keys are, go without Arrow's framing: a driver may read a million such."""
+    if all(column.type == pa.int64() and not column.null_count for column in keys.columns):
+        return (
+            _WHOLE_NUMBERS
+            + np.stack([to_numpy(column) for column in keys.columns], 1).astype("<i8").tobytes()
+        )
+    return table_to_bytes(keys)
+
+
+def _unpack_keys(data: bytes, ordering: Ordering, *, ends_only: bool = False) -> list[Key]:
+    if not data.startswith(_WHOLE_NUMBERS):
+        keys = ordering.keys(table_from_bytes(data))
+        return [keys[0], keys[-1]] if ends_only else keys
+    rows = np.frombuffer(data, "<i8", offset=len(_WHOLE_NUMBERS)).reshape(-1, len(ordering.by)).tolist()
+    return [tuple([(0, value) for value in row]) for row in ([rows[0], rows[-1]] if ends_only else rows)]
 
 
 class RunWriter:
@@ -52,7 +90,7 @@ class RunWriter:
 
     def __init__(
         self,
-        outputs: Outputs,
+        outputs: TaskOutputs,
         ordering: Ordering,
         hold_bytes: int | None = None,
         mark_bytes: int | None = None,
@@ -89,22 +127,29 @@ class RunWriter:
 
     def write_sorted(self, table: pa.Table) -> None:
         """Write rows that are in order already as a run of their own."""
-        name = self._outputs.new("arrow")
+        outputs, name = self._outputs, self._outputs.new_name("arrow")
         table = table.combine_chunks()  # also gives a categorical column one dictionary, as the file needs
         keys, nbytes = table.select(self._ordering.by), table.nbytes
-        starts = _batch_starts(table, -(-nbytes * BATCHES_PER_CHUNK // self._outputs.chunk_bytes))
-        table = table.replace_schema_metadata({_FIRST_KEYS: table_to_text(take(keys, starts))})
+        starts = _batch_starts(table, -(-nbytes * BATCHES_PER_CHUNK // outputs.chunk_bytes))
         (whole,) = table.to_batches()
-        with (self._outputs.scratch / name).writer() as sink:
-            with pa.ipc.new_file(sink, table.schema) as writer:
-                batches = [whole[start:end] for start, end in pairwise([*starts.tolist(), len(table)])]
-                writer.write_table(pa.Table.from_batches(batches))
-            size = sink.tell()
+        batches = [whole[start:end] for start, end in pairwise([*starts.tolist(), len(table)])]
+        rows = _HeldRows(batches, _pack_keys(take(keys, starts)))
         # Each run samples at an offset of its own. Otherwise like runs would all mark the same few keys.
         count = min(nbytes // self._mark_bytes + 1, len(table))
         sample = (np.arange(count) + zlib.crc32(name.encode()) / 2**32) * len(table) / count
         marked = np.concatenate([[0], sample, [len(table) - 1]]).astype(np.int64)
-        self._runs.append(SortedRun(name, len(table), size, table_to_text(take(keys, marked))))
+        marks = _pack_keys(take(keys.select(self._ordering.for_cuts.by), marked))
+        if outputs.may_hold(table.get_total_buffer_size()):
+            self._runs.append(SortedRun(name, len(table), nbytes, 0, marks, rows))
+        else:
+            self._runs.append(SortedRun(name, len(table), nbytes, self._write_file(name, rows), marks))
+
+    def _write_file(self, name: str, rows: _HeldRows) -> int:
+        schema = rows.batches[0].schema.with_metadata({_FIRST_KEYS: rows.first_keys})
+        with self._outputs.add(self._outputs.scratch / name).writer() as sink:
+            with pa.ipc.new_file(sink, schema) as writer:
+                writer.write_table(pa.Table.from_batches(rows.batches))
+            return int(sink.tell())
 
 
 def _batch_starts(table: pa.Table, count: int) -> Ints:
@@ -123,15 +168,20 @@ class RunFile:
     """An open run. On a disk it is mapped, and holds no file descriptor."""
 
     def __init__(self, scratch: Location, run: SortedRun, ordering: Ordering) -> None:
-        source = (scratch / run.name).open(size=run.size, mapped=True)
-        if scratch.is_local:
-            with source:
-                source = pa.BufferReader(source.read_buffer())
-        self._reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
-        schema = self._reader.schema
+        if run.held:
+            self._batch, schema = run.held.batches.__getitem__, run.held.batches[0].schema
+            first_keys = run.held.first_keys
+        else:
+            source = (scratch / run.name).open(size=run.file_bytes, mapped=True)
+            if scratch.is_local:
+                with source:
+                    source = pa.BufferReader(source.read_buffer())
+            reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+            self._batch, schema = reader.get_batch, reader.schema
+            first_keys = schema.metadata[_FIRST_KEYS]
         self._ordering, self._conforms = ordering, schema.equals(ordering.schema)
-        self.first_keys = ordering.keys(table_from_text(schema.metadata[_FIRST_KEYS]))
-        self.batch_bytes = run.size / len(self.first_keys)
+        self.first_keys = _unpack_keys(first_keys, ordering)
+        self.batch_bytes = run.nbytes / len(self.first_keys)
 
     def batches_in(self, keys: KeyRange) -> range:
         """The numbers of the batches that may hold keys of a range."""
@@ -142,7 +192,7 @@ class RunFile:
 
     def batch(self, number: int) -> pa.RecordBatch:
         """One batch, with the ordering's schema."""
-        batch = self._reader.get_batch(number)
+        batch = self._batch(number)
         if self._conforms:
             return batch
         table = self._ordering.conform(pa.Table.from_batches([batch]), self._ordering.schema)

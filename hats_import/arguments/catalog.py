@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
+from hats_core import checks
 from hats_core.dataset import open_table
 from hats_core.errors import ArgumentError, listed
 from hats_core.format.properties import Properties
@@ -14,9 +15,11 @@ from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.partitioning import Tiling
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.storage import Location, PathLike
-from hats_import.arguments import checks
+from hats_core.write.rewrite import rewrite_root
+from hats_core.write.spec import JobSpec
 from hats_import.arguments.inputs import InputArguments
 from hats_import.arguments.runtime import RuntimeArguments
+from hats_import.specs import AppendSpec, ImportSpec
 
 _REQUIRED_LINKS = ("primary_table", "primary_column", "join_table", "join_column")
 _CARRIED = (
@@ -67,11 +70,8 @@ class ImportArguments(InputArguments, RuntimeArguments):
         checks.one_of("catalog_type", self.catalog_type, self._KINDS)
         checks.refuse("a rerun finds the stages that are left by itself", run_stages=self.run_stages)
         checks.column_names("sort_columns", self.sort_columns)
-        options, order = self._table_options(), self._tiling().map_order
-        if max(options.skymap_alt_orders, default=0) > order:
-            raise ArgumentError(
-                f"skymap_alt_orders may be no deeper than the sky map, which is of order {order}."
-            )
+        options = self._table_spec()
+        options.check_skymap_order(self._tiling().map_order)
         if self.debug_stats_only:
             checks.refuse(
                 "debug_stats_only writes no rows",
@@ -79,6 +79,19 @@ class ImportArguments(InputArguments, RuntimeArguments):
                 create_per_partition_stats=options.statistics,
                 **{f"Creating {name}": True for name in options.illustrations},
             )
+
+    def _spec(self, job: JobSpec) -> ImportSpec:
+        return ImportSpec(
+            self._input_spec(job.own_folders),
+            self.expected_total_rows or 0,
+            self._table_spec(),
+            kind=self.catalog_type,
+            sort_columns=checks.column_names("sort_columns", self.sort_columns),
+            adds_keys=self.add_healpix_29,
+            tiling=self._tiling(),
+            max_rows=int(self.pixel_threshold),
+            stats_only=self.debug_stats_only,
+        )
 
     def _tiling(self) -> Tiling:
         highest, constant, nbytes = (
@@ -166,7 +179,7 @@ class AssociationArguments(ImportArguments):
 
     def _check(self) -> None:
         super()._check()
-        given = self._table_options().properties
+        given = self._table_spec().properties
         if missing := [Properties.fields()[name] for name in _REQUIRED_LINKS if not getattr(given, name)]:
             raise ArgumentError(f"An association needs {listed(missing)} in addl_hats_properties.")
 
@@ -193,7 +206,16 @@ class AppendArguments(InputArguments):
 
     def _output(self) -> Location:
         assert self.catalog_path is not None
-        return self._locate(self.catalog_path)
+        return rewrite_root(self._locate(self.catalog_path))
+
+    def _spec(self, job: JobSpec) -> AppendSpec:
+        return AppendSpec(
+            self._input_spec(job.own_folders),
+            self.expected_total_rows or 0,
+            self._encoding(),
+            None if self.pixel_threshold is None else int(self.pixel_threshold),
+            self.force,
+        )
 
     def _check(self) -> None:
         checks.require("catalog_path", self.catalog_path)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from hats_core import checks
 from hats_core.errors import ArgumentError
 from hats_core.storage import Location
-from hats_import.arguments import checks
+from hats_core.write.spec import JobSpec, angle_name, member_name
 from hats_import.arguments.catalog import ImportArguments
 from hats_import.arguments.members import (
     IndexArguments,
     MarginCacheArguments,
     margin_arcsec,
-    require_listable,
 )
 from hats_import.arguments.runtime import JobArguments, RuntimeArguments
+from hats_import.specs import CollectionSpec, IndexMember, MarginMember
 
 _PARQUET = ("write_table_kwargs", "row_group_kwargs")
 # One job builds all the members, so these cannot differ among them.
@@ -28,7 +28,6 @@ _NOT_FOR_INDEXES = (
     *("npix_parquet_name", "row_group_kwargs"),
 )
 _OWN_KEYS = ("obs_collection", "default_margin", "default_index", "all_extensions")
-_UNITS = (("deg", 3600.0), ("arcmin", 60.0), ("arcs", 1.0), ("msec", 0.001))
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,10 @@ class Member:
     location: Location
     arguments: Any = None
     wanted: Any = None  #: a margin's threshold or an index's column, if it was given
+
+    @property
+    def spec(self) -> Any:
+        return self.arguments and self.arguments._member_spec()
 
 
 @dataclass
@@ -81,7 +84,7 @@ class CollectionArguments(RuntimeArguments):
     def add_index(self, **kwargs: Any) -> Self:
         """Add an index, with the arguments of `IndexArguments`, or its column and `catalog_path`."""
         checks.require("indexing_column", kwargs.get("indexing_column"))
-        require_listable(kwargs["indexing_column"])
+        checks.require_listable(kwargs["indexing_column"])
         self._index_members([*self._indexes, self._hoisted(kwargs)])
         self._indexes.append(kwargs)
         return self
@@ -95,6 +98,20 @@ class CollectionArguments(RuntimeArguments):
 
     def get_index_args(self) -> list[IndexArguments]:
         return self._hand_out(self._index_members())
+
+    def _spec(self, job: JobSpec) -> CollectionSpec:
+        own, main = self._table_spec(), self._main()
+        return CollectionSpec(
+            own.properties,
+            "obs_collection" in (self.addl_hats_properties or {}),
+            own.illustrations,
+            main.location,
+            main.arguments and main.arguments._spec(job),
+            tuple(MarginMember(m.location, m.spec, m.wanted) for m in self._margin_members()),
+            tuple(IndexMember(m.location, m.spec, m.wanted) for m in self._index_members()),
+            self._default_margin,
+            self._reuses_members,
+        )
 
     def _hand_out(self, members: list[Member]) -> list[Any]:
         """The build uses these same objects, so that a caller's changes to them hold."""
@@ -149,7 +166,7 @@ class CollectionArguments(RuntimeArguments):
             raise ArgumentError(
                 "A member is built from its collection's main catalog. Leave out input_catalog_path."
             )
-        own = {"output_artifact_name": member_name(main, name), "input_catalog_path": main}
+        own = {"output_artifact_name": member_name(main.name, name), "input_catalog_path": main}
         return kind(**self._inherited(own | kwargs, without))
 
     def _margin_members(self, given: list[dict[str, Any]] | None = None) -> list[Member]:
@@ -179,13 +196,3 @@ class CollectionArguments(RuntimeArguments):
                 arguments = self._derived(IndexArguments, kwargs, column, _NOT_FOR_INDEXES)
                 members.append(self._member(arguments, column))
         return members
-
-
-def member_name(catalog: Location, suffix: str) -> str:
-    return re.sub(r"[^\w.-]", "_", f"{catalog.name}_{suffix}")
-
-
-def angle_name(arcsec: float) -> str:
-    """Such as `5arcs`: cut down to a whole number of the largest unit that fits."""
-    unit, size = next((pair for pair in _UNITS if arcsec >= pair[1]), _UNITS[-1])
-    return f"{int(arcsec / size + 1e-9)}{unit}"

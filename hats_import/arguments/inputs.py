@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from hats_core import checks
 from hats_core.errors import ArgumentError
 from hats_core.storage import Location, PathLike
-from hats_import.arguments import checks
 from hats_import.arguments.runtime import JobArguments
 from hats_import.readers import InputSpec, check_reader
 

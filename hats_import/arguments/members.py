@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from hats_core import checks
 from hats_core.errors import ArgumentError
-from hats_core.format.properties import words
 from hats_core.sky.healpix import KEY_ORDER
 from hats_core.sky.pixels import Pixel
-from hats_import.arguments import checks
+from hats_core.write.spec import IndexLayout, IndexSpec, JobSpec, MarginSpec
 from hats_import.arguments.runtime import DerivedArguments
+from hats_import.specs import ConversionSpec, DerivedSpec, ExtensionSpec
 
 USUAL_MARGIN_ARCSEC = 5.0
 _ORDER_0_ARCSEC = 131922.678  # the threshold that margin order 0 stands for; each order halves it
@@ -42,19 +43,19 @@ class MarginCacheArguments(DerivedArguments):
 
     def _check(self) -> None:
         super()._check()
-        self._arcsec()
-        self._only_pixels()
+        self._member_spec()
         checks.refuse(
             "a margin has no sky map",
             skymap_alt_orders=self.skymap_alt_orders,
             create_skymap_png=self.create_skymap_png,
         )
 
-    def _arcsec(self) -> float:
-        return margin_arcsec(self.margin_threshold, self.margin_order)
+    def _member_spec(self) -> MarginSpec:
+        only = tuple(map(Pixel.of, self.debug_filter_pixel_list or ()))
+        return MarginSpec(self._table_spec(), margin_arcsec(self.margin_threshold, self.margin_order), only)
 
-    def _only_pixels(self) -> tuple[Pixel, ...]:
-        return tuple(map(Pixel.of, self.debug_filter_pixel_list or ()))
+    def _spec(self, job: JobSpec) -> DerivedSpec:
+        return DerivedSpec(self._source(), self._member_spec())
 
 
 def margin_arcsec(threshold: Any, order: Any) -> float:
@@ -125,6 +126,21 @@ class IndexArguments(DerivedArguments):
         if not self.create_metadata:
             raise ArgumentError("LSDB finds an index's files through _metadata. Leave create_metadata on.")
 
+    def _member_spec(self) -> IndexSpec:
+        layout = IndexLayout(
+            self.indexing_column,
+            checks.column_names("extra_columns", self.extra_columns),
+            with_key=self.include_healpix_29,
+            with_pixel=self.include_order_pixel,
+            distinct=self.drop_duplicates,
+            part_bytes=int(self.compute_partition_size),
+        )
+        hints = () if self.division_hints is None else tuple(self.division_hints)
+        return IndexSpec(self._table_spec(), layout, self.include_radec, hints)
+
+    def _spec(self, job: JobSpec) -> DerivedSpec:
+        return DerivedSpec(self._source(), self._member_spec())
+
 
 @dataclass
 class ExtensionArguments(DerivedArguments):
@@ -155,7 +171,20 @@ class ExtensionArguments(DerivedArguments):
         checks.folder_name("extension_alias", self.extension_alias or self.extension_name)
         checks.one_of("join_style", self.join_style, ("left", "inner"))
         for name in checks.column_names("extension_columns", self.extension_columns):
-            require_listable(name)
+            checks.require_listable(name)
+
+    def _spec(self, job: JobSpec) -> ExtensionSpec:
+        return ExtensionSpec(
+            self._source(),
+            self._table_spec(),
+            checks.column_names("extension_columns", self.extension_columns),
+            self.primary_column,
+            self.join_column or self.primary_column,
+            self.extension_name,
+            self.extension_alias or self.extension_name,
+            self.join_style,
+            self.product_type_served,
+        )
 
 
 @dataclass
@@ -165,10 +194,5 @@ class ConversionArguments(DerivedArguments):
     _: KW_ONLY
     create_thumbnail: bool = True
 
-
-def require_listable(column: str) -> None:
-    if words(column) != (column,):
-        raise ArgumentError(
-            f"A properties file cannot list the column {column!r}, whose name holds a space, comma or "
-            "semicolon. Rename the column."
-        )
+    def _spec(self, job: JobSpec) -> ConversionSpec:
+        return ConversionSpec(self._source(), self._table_spec())

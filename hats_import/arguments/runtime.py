@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hats_core import checks
 from hats_core.errors import ArgumentError
 from hats_core.execution import Resources
 from hats_core.format import layout
-from hats_core.format.properties import Properties
 from hats_core.format.provenance import checked_properties
-from hats_core.shuffle import digest
-from hats_core.sky.healpix import KEY_ORDER
 from hats_core.storage import Location, PathLike, StorageOptions, route_options
-from hats_import.arguments import checks
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """How one table is written, whatever its kind."""
-
-    properties: Properties  #: the provider's own, with the name and the suffix
-    leaf_name: str | None = None
-    writer_arguments: Mapping[str, Any] = field(default_factory=dict)
-    group_rows: int | None = None
-    group_order_delta: int | None = None
-    skymap: bool = True
-    skymap_alt_orders: tuple[int, ...] = ()
-    metadata: bool = True
-    thumbnail: bool = False
-    statistics: bool = False
-    illustrations: frozenset[str] = frozenset()  #: the file names of the pictures and pages
+from hats_core.write.spec import EncodingSpec, JobSpec, TableSpec, checked_alt_orders, checked_suffix
+from hats_import.specs import BuildSpec, InputCatalog
 
 
 @dataclass
@@ -87,7 +68,7 @@ class JobArguments:
             completion_email_address=self.completion_email_address,
         )
         self._resources()
-        self._row_groups()
+        self._encoding()
         for path in self._paths():
             if path is not None:
                 Location.of(path)
@@ -115,34 +96,28 @@ class JobArguments:
             workers = processes * threads
         return Resources(workers, self.memory_limit, self.ray_address)
 
-    def _scratch(self, output: Location, base: PathLike | None = None) -> Location:
-        """A folder that only jobs for this output use, so that it is safe to delete."""
-        base = base or self.tmp_dir or self.dask_tmp
-        if not base:
-            return output / layout.SCRATCH
-        return self._locate(base) / f"{layout.SCRATCH}-{output.name}-{digest(output)[:8]}"
+    def _encoding(self) -> EncodingSpec:
+        return EncodingSpec.of(self.write_table_kwargs, self.row_group_kwargs)
 
-    def _row_groups(self) -> dict[str, Any]:
-        """The fields of `TableOptions` that say how Parquet is written."""
-        writer, groups = dict(self.write_table_kwargs or {}), dict(self.row_group_kwargs or {})
-        if groups and list(groups) not in (["num_rows"], ["subtile_order_delta"]):
-            raise ArgumentError(
-                f"row_group_kwargs takes one of num_rows and subtile_order_delta, not {groups}."
-            )
-        size = writer.pop("row_group_size", None)
-        rows, delta = groups.get("num_rows", size), groups.get("subtile_order_delta")
-        if size not in (None, rows):
-            raise ArgumentError("row_group_kwargs and write_table_kwargs give two row group sizes. Give one.")
-        checks.refuse(
-            "the build opens its own files", **{key: key in writer for key in ("filesystem", "where")}
+    def _output(self) -> Location:
+        raise ArgumentError(f"A {type(self).__name__} describes no build. Use one such as ImportArguments.")
+
+    def _job_spec(self) -> JobSpec:
+        tmp_dir, style = self.tmp_dir or self.dask_tmp, {"plain": self.simple_progress_bar}
+        return JobSpec(
+            self._output(),
+            self._resources(),
+            tmp_dir=self._locate(tmp_dir) if tmp_dir else None,
+            records_dir=self._locate(self.resume_tmp) if self.resume_tmp else None,
+            resume=self.resume,
+            keeps_scratch=not self.delete_intermediate_parquet_files,
+            keeps_records=not self.delete_resume_log_files,
+            progress_style=style | dict(self.tqdm_kwargs or {}) if self.progress_bar else None,
         )
-        return {
-            "writer_arguments": writer,
-            "group_rows": None if rows is None else checks.whole_number("num_rows", rows, 1),
-            "group_order_delta": None
-            if delta is None
-            else checks.whole_number("subtile_order_delta", delta, 0),
-        }
+
+    def _spec(self, job: JobSpec) -> BuildSpec:
+        """The build that these arguments describe, as part of this job."""
+        raise ArgumentError(f"A {type(self).__name__} describes no build. Use one such as ImportArguments.")
 
 
 @dataclass
@@ -184,7 +159,7 @@ class RuntimeArguments(JobArguments):
     @property
     def tmp_path(self) -> Any:
         """Where the scratch files go."""
-        return _as_path(self._scratch(self._output()))
+        return _as_path(self._job_spec().scratch_home)
 
     def _paths(self) -> Sequence[PathLike | None]:
         return [self.output_path, *super()._paths()]
@@ -197,46 +172,29 @@ class RuntimeArguments(JobArguments):
         checks.require("output_path", self.output_path)
         checks.folder_name("output_artifact_name", self.output_artifact_name)
         super()._check()
-        if not re.fullmatch(r"/|\.[\w-]+(\.[\w-]+)*", self.npix_suffix):
-            raise ArgumentError(f"npix_suffix must be / or like .parquet, not {self.npix_suffix!r}.")
-        if self.npix_parquet_name is not None:
-            if self.npix_suffix != "/":
-                raise ArgumentError(
-                    "npix_parquet_name names the file in a tile's folder. Set npix_suffix='/' too."
-                )
-            if not re.fullmatch(r"[^._/][^/]*", self.npix_parquet_name):
-                raise ArgumentError(
-                    f"Readers would pass over a file named {self.npix_parquet_name!r}. Rename it."
-                )
         if not self.should_write_skymap:
-            checks.refuse(
-                "should_write_skymap is off",
-                skymap_alt_orders=self.skymap_alt_orders,
-                create_skymap_png=self.create_skymap_png,
-            )
-        self._table_options()
+            checks.refuse("should_write_skymap is off", create_skymap_png=self.create_skymap_png)
+        self._table_spec()
 
-    def _table_options(self) -> TableOptions:
-        properties = checked_properties(self.addl_hats_properties)
-        orders = {
-            checks.whole_number("skymap_alt_orders", o, 0, KEY_ORDER) for o in self.skymap_alt_orders or ()
-        }
+    def _table_spec(self) -> TableSpec:
+        properties, suffix = checked_properties(self.addl_hats_properties), checked_suffix(self.npix_suffix)
         illustrations = {
             layout.SKYMAP_PNG: self.create_skymap_png,
             layout.PARTITION_PNG: self.create_partition_info_png,
             layout.SUMMARY_HTML: self.create_summary_html,
             layout.SUMMARY_MARKDOWN: self.create_summary_md,
         }
-        return TableOptions(
-            properties.replace(name=properties.name or self.output_artifact_name, suffix=self.npix_suffix),
+        return TableSpec(
+            properties.replace(name=properties.name or self.output_artifact_name, suffix=suffix),
+            self._encoding(),
+            overwrite=self.overwrite,
             leaf_name=self.npix_parquet_name,
             skymap=self.should_write_skymap,
-            skymap_alt_orders=tuple(sorted(orders)),
+            skymap_alt_orders=checked_alt_orders(self.skymap_alt_orders),
             metadata=self.create_metadata,
             thumbnail=self.create_thumbnail,
             statistics=self.create_per_partition_stats,
             illustrations=frozenset(name for name, wanted in illustrations.items() if wanted),
-            **self._row_groups(),
         )
 
 
@@ -261,3 +219,7 @@ class DerivedArguments(RuntimeArguments):
     def _input(self) -> Location:
         assert self.input_catalog_path is not None
         return self._locate(self.input_catalog_path)
+
+    def _source(self) -> InputCatalog:
+        location = self._input()
+        return InputCatalog(location, str(self.input_catalog_path if location.is_local else location))

@@ -3,94 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import from_numpy
-from hats_core.dataset import StoredCollection, StoredTable, find_properties, open_stored
-from hats_core.dataset.leaves import LeafReader
-from hats_core.errors import ArgumentError, CatalogError, HatsError
+from hats_core.dataset import StoredCollection, StoredTable, open_stored
+from hats_core.errors import ArgumentError, CatalogError
 from hats_core.format import layout
-from hats_core.format.properties import COLLECTION, Properties
+from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMap, SkyMapFile, SkyMapPieces
 from hats_core.shuffle import SortedRun, is_sortable
-from hats_core.sky.healpix import KEY_COLUMN
-from hats_core.sky.partitioning import WHOLE_SKY, Counter, Histogram, Partition, Tiling, choose_tiles
-from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
-from hats_core.storage import Location
-from hats_import.arguments.catalog import AppendArguments
+from hats_core.sky.partitioning import WHOLE_SKY, Counter, Histogram, Partition, Tiling
+from hats_core.sky.pixels import Tiles, merge_ranges
+from hats_core.write.collection import CollectionOutput
+from hats_core.write.counting import run_counter
+from hats_core.write.job import Job, Outcome, RowCounts
+from hats_core.write.member import Primary
+from hats_core.write.neighbours import warn_of_dependants
+from hats_core.write.rewrite_members import GrowingIndex, GrowingMargin, Growth, TableRewrite
+from hats_core.write.stored import feed_from_leaves
+from hats_core.write.stream import Sink, stream_tiles
+from hats_core.write.tiles import PATH_COLUMNS, PositionFeed, choose_partition, merged_tiles
 from hats_import.builds import repeats
-from hats_import.builds.append_members import GrowingIndex, GrowingMargin, Growth, Regrowth
 from hats_import.builds.catalog import keep_rejected
-from hats_import.builds.collection_output import CollectionOutput
-from hats_import.builds.counting import counter
-from hats_import.builds.ingest import COARSE_ORDER, Ingested, ingest, planned
-from hats_import.builds.job import Built, Job
-from hats_import.builds.member import Primary
-from hats_import.builds.neighbours import warn_of_dependants
-from hats_import.builds.pour import Feed, Sink
-from hats_import.builds.stored import fed_from
-from hats_import.builds.tiles import PATH_COLUMNS, check_tile_count, write_tiles
+from hats_import.builds.ingest import Ingested, ingest, plan_reading
 from hats_import.readers import InputSpec
+from hats_import.specs import AppendSpec
 
 
-def append_root(catalog: Location) -> Location:
-    """The folder that an append changes: for a collection's main catalog, the whole collection."""
-    with suppress(HatsError):
-        if (catalog.parent / layout.JOURNAL).exists():
-            return catalog.parent
-        if (catalog.parent / layout.COLLECTION_PROPERTIES).exists():
-            folder, properties = find_properties(catalog.parent)
-            if properties.kind == COLLECTION and folder.resolve(properties.primary_table) == catalog:
-                return folder
-    return catalog
-
-
-def build_append(job: Job, arguments: AppendArguments) -> Built:
+def build_append(job: Job, arguments: AppendSpec) -> Outcome:
     stored = open_stored(job.publication.root)
     collection = stored if isinstance(stored, StoredCollection) else None
     table = stored.main if isinstance(stored, StoredCollection) else stored
     _check_appendable(table, collection)
-    main = Regrowth(job, table, arguments)
+    main = TableRewrite(job, table, arguments.encoding)
     members: list[GrowingMargin | GrowingIndex] = []
     if collection:
-        members += [GrowingMargin(Regrowth(job, margin, arguments)) for margin in collection.margins]
-        members += [GrowingIndex(Regrowth(job, index, arguments)) for index in collection.indexes.values()]
+        members += [
+            GrowingMargin(TableRewrite(job, margin, arguments.encoding)) for margin in collection.margins
+        ]
+        members += [
+            GrowingIndex(TableRewrite(job, index, arguments.encoding))
+            for index in collection.indexes.values()
+        ]
     page = CollectionOutput(job, job.publication.destination(), updates=True) if collection else None
     output = page.watching(main.output) if page else main.output
 
     ingested, fingerprints = _new_rows(job, table, arguments)
-    count_new = counter(job, ingested.runs, ingested.ordering)
-    touched = _touched(table.tiles, ingested.histogram(job.workspace.scratch), count_new)
-    (old_runs,) = fed_from(job, "tiles", table, [_OldRows(ingested.ordering, table.reader)], touched)
+    count_new = run_counter(job, ingested.runs, ingested.ordering)
+    touched = _touched(table.tiles, ingested.histogram(job), count_new)
+    (old_runs,) = feed_from_leaves(
+        job, "tiles", table, [PositionFeed(ingested.ordering, table.reader)], touched
+    )
     runs = [*old_runs, *ingested.runs]
     partition = _partition(job, table, arguments, ingested, runs)
     untouched = table.tiles.select(~table.tiles.touching(touched.ranges))
     after = Primary(_properties(table, arguments), table.schema, Tiles.of([*untouched, *partition.tiles]))
     growth = Growth(table, after, touched, untouched, partition.tiles)
 
-    writer = output.writer(
+    writer = output.leaf_writer(
         table.schema, ingested.ordering.by, (table.properties.total_rows or 0) + ingested.rows
     )
-    poured = write_tiles(
-        job, runs, ingested.ordering, partition, Sink(writer, tuple(m.feed(growth) for m in members))
-    )
-    built = {m.table.name: m.write(growth, fed) for m, fed in zip(members, poured.fed, strict=True)}
+    sources = merged_tiles(job, runs, ingested.ordering, partition, table.schema)
+    streamed = stream_tiles(job, "reduce", sources, Sink(writer, tuple(m.feed(growth) for m in members)))
+    built = {
+        m.table.name: m.write(growth, fed).properties for m, fed in zip(members, streamed.fed, strict=True)
+    }
     skymap = (table.skymap.order, _grown_map(table.skymap, count_new)) if table.skymap else None
     repeats.write_fingerprints(output.destination, fingerprints)
     kept = main.keep_all_but(touched)
-    built[main.name] = output.finish(after.properties, table.schema, poured.leaves, kept=kept, skymap=skymap)
+    built[main.name] = output.finish(
+        after.properties, table.schema, streamed.leaves, kept=kept, skymap=skymap
+    ).properties
     _keep_rejected(job, ingested)
     if page:
         page.finish(stored.properties, built)
     else:
         warn_of_dependants(table.location)
-    counts = {"rows": built[main.name].total_rows, "tiles": len(after.tiles), "added_rows": ingested.rows}
+    counts = RowCounts(built[main.name].total_rows, len(after.tiles), ingested.rejected, ingested.rows)
     deletes = [path for each in (main, *(member.table for member in members)) for path in each.deletes]
-    return Built(deletes, counts | {"rejected_rows": ingested.rejected})
+    return Outcome(deletes, counts)
 
 
 def _check_appendable(table: StoredTable, collection: StoredCollection | None) -> None:
@@ -105,9 +97,9 @@ def _check_appendable(table: StoredTable, collection: StoredCollection | None) -
         )
 
 
-def _new_rows(job: Job, table: StoredTable, arguments: AppendArguments) -> tuple[Ingested, list[str]]:
+def _new_rows(job: Job, table: StoredTable, arguments: AppendSpec) -> tuple[Ingested, list[str]]:
     """The input as runs of the catalog's types, and the fingerprints of all that the catalog will hold."""
-    plan = planned(job, _input_spec(job, table, arguments))
+    plan = plan_reading(job, _input_spec(job, table, arguments))
     new, old = repeats.fingerprints(plan), repeats.stored_fingerprints(table)
     if not arguments.force:
         repeats.refuse_repeated_files(table, plan, new, old)
@@ -116,15 +108,15 @@ def _new_rows(job: Job, table: StoredTable, arguments: AppendArguments) -> tuple
         name in plan.schema.names and is_sortable(plan.schema.field(name).type) for name in sort_columns
     ):
         sort_columns = ()
-    ingested = ingest(job, plan, sort_columns, arguments.expected_total_rows)
+    ingested = ingest(job, plan, sort_columns, arguments.expected_rows)
     if not arguments.force:
         with job.timed("plan"):
-            repeats.refuse_repeated_rows(table, job.workspace.scratch, ingested.runs, ingested.ordering)
+            repeats.refuse_repeated_rows(table, job.scratch, ingested.runs, ingested.ordering)
     return ingested, [*old, *new]
 
 
-def _input_spec(job: Job, table: StoredTable, arguments: AppendArguments) -> InputSpec:
-    spec, positions = arguments._input_spec(job.own_folders), table.reader.position_columns
+def _input_spec(job: Job, table: StoredTable, arguments: AppendSpec) -> InputSpec:
+    spec, positions = arguments.input, table.reader.position_columns
     ra, dec = positions or (None, None)
     if spec.ra_column not in (None, ra) or spec.dec_column not in (None, dec):
         raise ArgumentError(f"The catalog's position columns are {ra} and {dec}. Leave out --ra and --dec.")
@@ -152,24 +144,8 @@ def _touched(tiles: Tiles, coarse: Histogram, count: Counter) -> Tiles:
     return near.select((near.orders <= coarse.order) | near.touching(fine.ranges))
 
 
-@dataclass(frozen=True)
-class _OldRows(Feed):
-    """The rows of stored tiles, as rows of the same shuffle as the new ones."""
-
-    reader: LeafReader
-
-    def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
-        keys = self.reader.keys(table)
-        if KEY_COLUMN in table.column_names and not home.start <= keys.min() <= keys.max() < home.end:
-            raise CatalogError(f"The tile {home} holds rows from outside it. Run `hats verify`.")
-        # A key computed now may fall just outside: libraries differ on points exactly on an edge.
-        columns = [from_numpy(np.clip(keys, home.start, home.end - 1))]
-        schema = self.ordering.schema
-        return pa.Table.from_arrays([*columns, *table.select(schema.names[1:]).columns], schema=schema)
-
-
 def _partition(
-    job: Job, table: StoredTable, arguments: AppendArguments, ingested: Ingested, runs: list[SortedRun]
+    job: Job, table: StoredTable, arguments: AppendSpec, ingested: Ingested, runs: list[SortedRun]
 ) -> Partition:
     """The tiles to write: the touched ones, split where they are full, and tiles for new sky."""
     properties = table.properties
@@ -182,14 +158,10 @@ def _partition(
         existing=tuple(table.tiles),
         growing=True,
     )
-    count = counter(job, runs, ingested.ordering, by_bytes)
-    with job.timed("tiles"):
-        partition = choose_tiles(count(WHOLE_SKY, COARSE_ORDER), count, tiling)
-    check_tile_count(partition)
-    return partition
+    return choose_partition(job, runs, ingested.ordering, tiling)
 
 
-def _properties(table: StoredTable, arguments: AppendArguments) -> Properties:
+def _properties(table: StoredTable, arguments: AppendSpec) -> Properties:
     most = max(table.properties.max_rows or 0, int(arguments.pixel_threshold or 0))
     return table.properties.replace(max_rows=most or None)
 

@@ -24,12 +24,13 @@ from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER, key_shift
 from hats_core.sky.partitioning import USUAL_HIGHEST_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
-from hats_import.arguments.members import ConversionArguments
-from hats_import.builds.job import Built, Job
-from hats_import.builds.output import TableOutput
-from hats_import.builds.pour import Sink, pour
-from hats_import.builds.stored import leaf_sources
-from hats_import.builds.tiles import PATH_COLUMNS
+from hats_core.write.job import Job, Outcome, RowCounts
+from hats_core.write.member import Primary
+from hats_core.write.output import TableOutput
+from hats_core.write.stored import leaf_sources
+from hats_core.write.table import TableContents, write_table
+from hats_core.write.tiles import PATH_COLUMNS
+from hats_import.specs import ConversionSpec
 
 _OLD_INDEX = "_hipscat_index"  # a cell of order 19, with a counter in the 22 bits below
 _OLD_ORDER, _COUNTER_BITS = 19, 22
@@ -67,12 +68,12 @@ class _Rekeyed:
         return pa.Table.from_arrays([from_numpy(keys), *columns], schema=self.schema)
 
 
-def build_conversion(job: Job, arguments: ConversionArguments) -> Built:
-    tree, options = arguments._input(), arguments._table_options()
+def build_conversion(job: Job, spec: ConversionSpec) -> Outcome:
+    tree, options = spec.source.location, spec.table
     if tree == job.publication.root:
         raise ArgumentError(f"The output {tree} is the input. Choose another.")
     properties = _properties(tree, options.properties)
-    output = TableOutput(job, job.publication.claim(overwrite=arguments.overwrite), options)
+    output = TableOutput(job, job.publication.claim(overwrite=options.overwrite), options)
     tiles = tiles_from_csv((tree / layout.PARTITION_INFO).read_bytes(), str(tree / layout.PARTITION_INFO))
     old = LeafReader.of(read_footer(tree / "_common_metadata").schema.to_arrow_schema(), properties)
     if not old.position_columns and _OLD_INDEX not in old.schema.names:
@@ -87,17 +88,13 @@ def build_conversion(job: Job, arguments: ConversionArguments) -> Built:
     leaves = [(pixel, [tree / layout.tile_path(pixel).removeprefix(f"{layout.DATASET}/")]) for pixel in tiles]
     columns = [*schema.names[1:], *([] if old.position_columns else [_OLD_INDEX])]
     order = max(USUAL_HIGHEST_ORDER, *options.skymap_alt_orders, 0)
-    has_map = options.skymap and properties.kind != "association"
-    sink = Sink(
-        output.writer(schema, (), 0), skymap=(order, LeafReader.of(schema, properties)) if has_map else None
-    )
-    poured = pour(job, "convert", leaf_sources(job, old, leaves, columns, _Rekeyed(old, schema)), sink)
-    if properties.total_rows not in (None, poured.rows):
-        raise CatalogError(
-            f"{tree} claims {properties.total_rows:,} rows, but holds {poured.rows:,}. Restore it."
-        )
-    output.finish(properties, schema, poured.leaves, skymap=poured.skymap)
-    return Built(job.publication.replaced_files(), {"rows": poured.rows, "tiles": len(poured.leaves)})
+    sources = leaf_sources(job, old, leaves, columns, _Rekeyed(old, schema))
+    primary, has_map = Primary(properties, schema, tiles), properties.kind != "association"
+    contents = TableContents(primary, sources, (), 0, order if has_map else None)
+    change, _ = write_table(output, contents, stage="convert")
+    if properties.total_rows not in (None, rows := change.properties.total_rows):
+        raise CatalogError(f"{tree} claims {properties.total_rows:,} rows, but holds {rows:,}. Restore it.")
+    return Outcome(job.publication.replaced_files(), RowCounts(rows, change.tiles))
 
 
 def _properties(tree: Location, own: Properties) -> Properties:

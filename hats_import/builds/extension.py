@@ -12,24 +12,24 @@ from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, open_stored
 from hats_core.dataset.finish import write_properties
 from hats_core.dataset.index import index_parts
-from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, HatsWarning, listed, require_columns
+from hats_core.execution.checkpoints import TaskOutputs
+from hats_core.execution.digest import digest
 from hats_core.format import layout
 from hats_core.format.properties import EXTENSION, Properties
 from hats_core.format.provenance import check_named_columns
 from hats_core.format.voparquet import for_storage
-from hats_core.shuffle import Outputs, digest
 from hats_core.sky.partitioning import USUAL_HIGHEST_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
-from hats_import.arguments import checks
-from hats_import.arguments.members import ExtensionArguments
-from hats_import.arguments.runtime import TableOptions
-from hats_import.builds.collection_output import CollectionOutput
-from hats_import.builds.job import Built, Job
-from hats_import.builds.output import TableOutput
-from hats_import.builds.pour import Sink, pour
-from hats_import.builds.stored import files_of, leaf_sources
+from hats_core.write.collection import CollectionOutput
+from hats_core.write.job import Job, Outcome, RowCounts
+from hats_core.write.member import Primary
+from hats_core.write.output import TableOutput
+from hats_core.write.spec import TableSpec
+from hats_core.write.stored import files_of, leaf_sources
+from hats_core.write.table import TableContents, write_table
+from hats_import.specs import ExtensionSpec
 
 
 @dataclass(frozen=True)
@@ -53,64 +53,61 @@ class _Side:
         ]
 
 
-def build_extension(job: Job, arguments: ExtensionArguments) -> Built:
-    stored = open_stored(arguments._input())
+def build_extension(job: Job, spec: ExtensionSpec) -> Outcome:
+    stored = open_stored(spec.source.location)
     collection = stored if isinstance(stored, StoredCollection) else None
     table = stored.main if isinstance(stored, StoredCollection) else stored
-    moved = checks.column_names("extension_columns", arguments.extension_columns)
-    core, extension = _sides(table, arguments, moved)
-    root = job.publication.claim(overwrite=arguments.overwrite)
+    core, extension = _sides(table, spec)
+    root = job.publication.claim(overwrite=spec.table.overwrite)
     if collection and collection.properties.extensions:
         message = f"The input's own extensions ({listed(collection.properties.extensions)}) are not copied."
         warnings.warn(message, HatsWarning, stacklevel=2)
-    split = _Split(job, arguments._table_options(), table, collection, core)
+    split = _Split(job, spec.table, table, collection, core)
     file = f"{extension.name}.properties"
     split.write(extension, {})
-    split.write(core, {arguments.extension_alias or extension.name: file})
+    split.write(core, {spec.alias: file})
     described = Properties().replace(
         name=extension.name,
         product_type=EXTENSION,
-        primary_table=arguments.output_artifact_name,
+        primary_table=root.final.name,
         join_table=extension.name,
-        primary_column=arguments.primary_column,
-        join_column=extension.columns[arguments.primary_column],
-        extension_columns=moved,
-        extension_join_style=arguments.join_style,
+        primary_column=spec.primary_column,
+        join_column=extension.columns[spec.primary_column],
+        extension_columns=spec.columns,
+        extension_join_style=spec.join_style,
         extension_shares_positions=True,
-        product_type_served=arguments.product_type_served,
+        product_type_served=spec.product_type_served,
     )
     root.add(file).write_bytes(described.stamped(1024 * split.sizes_kb[extension.name]).to_bytes())
-    return Built(job.publication.replaced_files(), {"rows": split.rows, "tiles": len(table.tiles)})
+    return Outcome(job.publication.replaced_files(), RowCounts(split.rows, len(table.tiles)))
 
 
-def _sides(table: StoredTable, arguments: ExtensionArguments, moved: tuple[str, ...]) -> tuple[_Side, _Side]:
+def _sides(table: StoredTable, spec: ExtensionSpec) -> tuple[_Side, _Side]:
     if table.kind not in ("object", "source"):
         raise ArgumentError(
             f"Only an object or source catalog can be split, but this is of kind {table.kind}."
         )
-    key, names, reader = arguments.primary_column, table.schema.names, table.reader
+    key, moved, names, reader = spec.primary_column, spec.columns, table.schema.names, table.reader
     require_columns([key, *moved], column_paths(table.schema), "the catalog")
     if fields := [name for name in (key, *moved) if name not in names]:
         raise ArgumentError(f"{fields[0]} is a field of a nested column. Name a whole column.")
     shared = list(dict.fromkeys([*(reader.cell_column or ())[:1], key, *(reader.position_columns or ())]))
     if both := [name for name in moved if name in shared]:
         raise ArgumentError(f"{both[0]} is on both sides anyway. Take it out of extension_columns.")
-    columns = {name: name for name in [*shared, *moved]} | {key: arguments.join_column or key}
+    columns = {name: name for name in [*shared, *moved]} | {key: spec.join_column}
     if len(set(columns.values())) < len(columns) or (key in reader.place_columns and columns[key] != key):
-        raise ArgumentError(
-            f"The extension's key cannot be named {arguments.join_column}. Choose another name."
-        )
+        raise ArgumentError(f"The extension's key cannot be named {spec.join_column}. Choose another name.")
     core = _Side("", table.location.name, {name: name for name in names if name not in moved})
-    if arguments.extension_name in (core.name, "hats", "collection"):
-        raise ArgumentError(f"The name {arguments.extension_name} is taken. Choose another extension_name.")
-    return core, _Side(f"{arguments.extension_name}/", arguments.extension_name, columns)
+    if spec.name in (core.name, "hats", "collection"):
+        raise ArgumentError(f"The name {spec.name} is taken. Choose another extension_name.")
+    return core, _Side(f"{spec.name}/", spec.name, columns)
 
 
 class _Split:
     def __init__(
         self,
         job: Job,
-        options: TableOptions,
+        options: TableSpec,
         main: StoredTable,
         collection: StoredCollection | None,
         core: _Side,
@@ -190,13 +187,10 @@ class _Split:
         schema, properties = side.schema(table.schema), self._properties(side, name, table)
         order = table.properties.skymap_order
         order = max(USUAL_HIGHEST_ORDER if order is None else order, *options.skymap_alt_orders, 0)
-        sink = Sink(
-            output.writer(schema, (), table.properties.total_rows or 0),
-            skymap=(order, LeafReader.of(schema, properties)) if page and options.skymap else None,
-        )
         sources = leaf_sources(self._job, table.reader, files_of(table), list(side.columns), side)
-        poured = pour(self._job, f"copy {name}", sources, sink)
-        return output.finish(properties, schema, poured.leaves, skymap=poured.skymap)
+        primary, rows = Primary(properties, schema, table.tiles), table.properties.total_rows or 0
+        contents = TableContents(primary, sources, (), rows, order if page else None)
+        return write_table(output, contents, stage=f"copy {name}")[0].properties
 
     def _copy_index(self, side: _Side, name: str, index: StoredTable) -> Properties:
         destination = self._claim(side, name).destination
@@ -212,7 +206,7 @@ class _Split:
         return write_properties(destination, properties, nbytes)
 
 
-def _copy_file(task: tuple[Location, Location], outputs: Outputs) -> int:
+def _copy_file(task: tuple[Location, Location], outputs: TaskOutputs) -> int:
     with task[0].stream() as source, outputs.add(task[1]).writer() as sink:
         shutil.copyfileobj(source, sink, 1 << 22)
         return int(sink.tell())

@@ -6,13 +6,13 @@ from hats_core.execution import ThreadExecutor
 from hats_core.execution.resources import CHUNKS_PER_TASK, PROCESS_BYTES
 from hats_core.shuffle.levels import most_levels
 from hats_core.sky.pixels import Tiles
-from hats_import.arguments import checks
+from hats_core.write.index_rows import IndexFeed
 from hats_import.arguments.catalog import ImportArguments
 from hats_import.arguments.collection import CollectionArguments
-from hats_import.builds.catalog import described
-from hats_import.builds.index_rows import IndexFeed, IndexSpec
-from hats_import.builds.ingest import ordering_of
+from hats_import.builds.catalog import primary_from_input
+from hats_import.builds.ingest import input_ordering
 from hats_import.readers import InputPlan, plan_inputs
+from hats_import.specs import CollectionSpec
 
 _INDEX_ROW_BYTES = 25
 
@@ -27,15 +27,18 @@ class Preview:
 
 def preview(given: ImportArguments | CollectionArguments) -> Preview:
     """Raises what the import would raise of its input before the long work. Nothing is written."""
-    executor, output = ThreadExecutor(given._resources()), given._output()
-    arguments = given._main().arguments if isinstance(given, CollectionArguments) else given
-    indexes = given.get_index_args() if isinstance(given, CollectionArguments) else []
-    spec = arguments._input_spec((output, arguments._scratch(output)))
-    plan = plan_inputs(spec, chunk_bytes=executor.chunk_bytes, workers=executor.workers)
-    ordering_of(plan.schema, checks.column_names("sort_columns", arguments.sort_columns))
-    reader = described(arguments, plan, Tiles.of([])).reader
+    job = given._job_spec()
+    executor, whole = ThreadExecutor(job.resources), given._spec(job)
+    spec = whole.main if isinstance(whole, CollectionSpec) else whole
+    indexes = (
+        [index.spec for index in whole.indexes if index.spec] if isinstance(whole, CollectionSpec) else []
+    )
+    assert spec
+    plan = plan_inputs(spec.input, chunk_bytes=executor.chunk_bytes, workers=executor.workers)
+    input_ordering(plan.schema, spec.sort_columns)
+    reader = primary_from_input(spec, plan, Tiles.of([])).reader
     for index in indexes:
-        IndexFeed.of(reader, IndexSpec(index.indexing_column))
+        IndexFeed.of(reader, index.layout)
     nbytes = int(plan.estimated_bytes)
     copies = 1 + most_levels(nbytes / executor.chunk_bytes)  # each merge level writes the rows again
     held = CHUNKS_PER_TASK * min(executor.workers * executor.chunk_bytes, nbytes)

@@ -182,8 +182,8 @@ def append_command(catalog: str, inputs: tuple[str, ...], **options: Any) -> Non
 @_job_options
 def margin_command(catalog: str, arcsec: float, is_default: bool, output: str | None, **options: Any) -> None:
     """Build a margin: for each tile, the rows just outside it."""
+    from hats_core.write.spec import angle_name
     from hats_import import MarginCacheArguments
-    from hats_import.arguments.collection import angle_name
     from hats_import.arguments.members import margin_arcsec
 
     name = angle_name(margin_arcsec(arcsec, -1))
@@ -226,17 +226,17 @@ def _member_place(
     """The arguments that say where a member goes, and the properties of any collection that it joins."""
     from hats_core.dataset import StoredCollection
     from hats_core.storage import route_options
-    from hats_import.arguments.collection import member_name
-    from hats_import.builds.job import settled
+    from hats_core.write.job import open_settled
+    from hats_core.write.spec import member_name
 
     job = _job(options) | {"overwrite": options["overwrite"]}
     job["storage_options"] = route_options(job["storage_options"], [output, catalog])
     if output:
         return _at(output, job) | {"input_catalog_path": catalog}, None
-    stored = settled(catalog, job["storage_options"])
+    stored = open_settled(catalog, job["storage_options"])
     if isinstance(stored, StoredCollection):
         return _at(stored.location, job), stored.properties
-    sibling = stored.location.parent / member_name(stored.location, suffix)
+    sibling = stored.location.parent / member_name(stored.location.name, suffix)
     return _at(sibling, job) | {"input_catalog_path": catalog}, None
 
 

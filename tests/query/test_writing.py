@@ -6,6 +6,7 @@ import hats_core
 from hats_core import ArgumentError, CatalogExistsError, DataError
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.pixels import Tiles
+from hats_core.write.output import LeafWriter
 from tests.query.skies import ids, leaves, stored
 from tests.support.catalogs import assert_margin_bounds, assert_sound, collected, snapshot
 from tests.support.surveys import survey, with_light_curves
@@ -47,13 +48,12 @@ def test_memory_does_not_follow_the_tile(tmp_path, monkeypatch):
     table = survey(400_000, spots=[(45, 40, 2)], halo=0)
     source = stored(table, tmp_path / "cat", 10**6, row_group_kwargs={"num_rows": 100_000})
     monkeypatch.setattr(Workspace, "of", classmethod(lambda cls, executor: cls(200_000, 400_000, 400_000)))
-    held, checked = [], hats_core.query.runtime.writing._Writer._checked
+    held, write = [], LeafWriter.write
 
-    def watched(*arguments):
-        held.append(pa.total_allocated_bytes())
-        return checked(*arguments)
+    def watched(writer, pixel, tables, outputs):
+        return write(writer, pixel, (held.append(pa.total_allocated_bytes()) or t for t in tables), outputs)
 
-    monkeypatch.setattr("hats_core.query.runtime.writing._Writer._checked", watched)
+    monkeypatch.setattr(LeafWriter, "write", watched)
     before = pa.total_allocated_bytes()
     source.write_catalog(tmp_path / "out", margin_threshold=60, row_group_kwargs={"num_rows": 5000})
     assert source.npartitions == 1 and len(held) > 20
@@ -130,7 +130,7 @@ def test_no_rows(variants, tmp_path):
     [
         (["id"], {}, "position columns"),
         (["ra", "dec"], {"default_columns": ["mag"]}, "mag"),
-        (["ra", "dec"], {"resume": True}, "resume"),
+        (["ra", "dec"], {"pixel_threshold": 0}, "pixel_threshold"),
         (["ra", "dec"], {"catalog_name": "../up"}, "cannot name a folder"),
         (
             ["ra", "dec"],

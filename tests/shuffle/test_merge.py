@@ -1,12 +1,15 @@
 """Runs, cuts, windows and merge levels give what one stable sort of all the rows gives."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hats_core.shuffle import Checkpoints, Ordering, Outputs, RunWriter, even_cuts, levels, merged, shares
+from hats_core.execution.checkpoints import Checkpoints, ScratchSpent, TaskOutputs
+from hats_core.shuffle import Ordering, RunWriter, SortedRun, even_cuts, levels, merged, shares
 from hats_core.shuffle.ranges import deepest_overlap
 from hats_core.storage import Location
 from tests.support.catalogs import small_chunks
@@ -34,7 +37,7 @@ def expected_rows(table, by):
 
 
 def as_runs(folder, table, ordering, piece_rows, chunk_bytes):
-    writer = RunWriter(Outputs(Location.of(folder), "map/all", chunk_bytes), ordering, hold_bytes=1)
+    writer = RunWriter(TaskOutputs(Location.of(folder), "map/all", chunk_bytes), ordering, hold_bytes=1)
     for first in range(0, len(table), piece_rows):
         writer.add(table[first : first + piece_rows])
     return writer.close()
@@ -84,10 +87,38 @@ def test_merge_levels_narrow_only_runs_that_overlap(tmp_path, monkeypatch, in_or
     table = pa.table({"key": np.sort(keys) if in_order else keys, "row": np.arange(6000)})
     ordering, folder = Ordering(table.schema, ("key",)), Location.of(tmp_path)
     runs = as_runs(tmp_path, table, ordering, 200, 16_000)
-    workspace = Checkpoints(folder, folder / "records", folder, small_chunks(16_000), None)
-    narrowed = levels.narrowed(workspace, "merge", runs, ordering)
+    checkpoints = Checkpoints(
+        folder, folder / "records", folder, small_chunks(16_000), None, keeps_scratch=True
+    )
+    narrowed = levels.reduce_fan_in(checkpoints, "merge", runs, ordering)
     assert deepest_overlap(narrowed, ordering) <= 4
     assert (narrowed == runs) == in_order
     assert len(list(tmp_path.glob("merge-*"))) == (0 if in_order else levels.most_levels(len(runs)))
     assert (tmp_path / "merge-2").exists() != in_order
     assert pa.concat_tables(read_back(tmp_path, narrowed, ordering, 20_000, 8000)) == table.sort_by("key")
+
+
+def test_merged_runs_are_deleted_and_made_again_only_if_a_rerun_needs_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(levels, "FAN_IN", 4)
+    table = pa.table({"key": np.random.default_rng(0).integers(500, size=2400), "row": np.arange(2400)})
+    ordering, folder, mapped = Ordering(table.schema, ("key",)), Location.of(tmp_path), []
+
+    def map_rows(first, outputs) -> list[SortedRun]:
+        mapped.append(first)
+        writer = RunWriter(outputs, ordering)
+        writer.add(table[first : first + 200])
+        return writer.close()
+
+    def shuffle():
+        checkpoints = Checkpoints(folder / "runs", folder / "records", folder, small_chunks(16_000), None)
+        while True:
+            with suppress(ScratchSpent):
+                done = checkpoints.run("map", map_rows, {f"t{n}": n for n in range(0, 2400, 200)})
+                runs = levels.reduce_fan_in(checkpoints, "merge", [run for (run,) in done], ordering)
+                return pa.concat_tables(read_back(tmp_path / "runs", runs, ordering, 20_000, 8000))
+
+    assert shuffle() == shuffle() == table.sort_by("key")
+    assert len(mapped) == 12 and not list(tmp_path.glob("runs/map/*"))
+    next(tmp_path.glob("runs/merge-1/*")).unlink()
+    assert shuffle() == table.sort_by("key")
+    assert len(mapped) == 12 + 4

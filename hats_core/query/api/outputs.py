@@ -1,33 +1,46 @@
-"""Turn the arguments of `write_catalog` and `to_association` into an `Output`, before any row is read."""
+"""Freeze the arguments of `write_catalog` and `to_association` into specs, before any row is read."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hats_core import checks
 from hats_core.convert.angles import radius_in_arcsec
 from hats_core.convert.columns import column_paths
-from hats_core.dataset import open_table
-from hats_core.dataset.finish import Extras
-from hats_core.dataset.publication import is_own_summary
-from hats_core.errors import ArgumentError, CatalogExistsError, require_columns
+from hats_core.dataset import StoredTable, open_table
+from hats_core.errors import ArgumentError, require_columns
 from hats_core.format import layout
-from hats_core.format.parquet_writer import LEAST_GROUP_ROWS, ParquetOptions, check_options, group_rows_for
 from hats_core.format.properties import Properties, words
 from hats_core.format.provenance import check_named_columns, checked_properties
 from hats_core.query.api.origin import Origin, beside
 from hats_core.query.join.pairing import DISTANCE_COLUMN
 from hats_core.query.plan.base import Plan
 from hats_core.query.runtime.running import RunOptions, refuse_unknown, with_keys
-from hats_core.query.runtime.writing import Output, write
+from hats_core.query.runtime.writing import ResultSpec, write_result
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
-from hats_core.sky.partitioning import USUAL_HIGHEST_ORDER
+from hats_core.sky.partitioning import Tiling
 from hats_core.storage import Location, PathLike, StorageOptions, route_options
+from hats_core.write.index_rows import stored_layout
+from hats_core.write.spec import (
+    EncodingSpec,
+    IndexLayout,
+    IndexSpec,
+    JobSpec,
+    MarginSpec,
+    TableSpec,
+    angle_name,
+    checked_alt_orders,
+    checked_suffix,
+    member_name,
+)
+from hats_core.write.stored import stated_threshold
 
-_LEAST_SKYMAP_ORDER = 8
 # What holds for any selection of a catalog's rows. The rest says who published it, and as what.
 _ALWAYS_INHERITED = ("hats_frame", "hats_coordinate_epoch", "obs_regime", "data_ucd", "t_min", "t_max")
+_SUMMARY_FILES = frozenset([layout.SKYMAP_PNG, layout.PARTITION_PNG, layout.SUMMARY_MARKDOWN])
 
 
 class TableWriteOptions(RunOptions, total=False):
@@ -37,6 +50,7 @@ class TableWriteOptions(RunOptions, total=False):
     inherit_provenance: bool
     addl_hats_properties: Mapping[str, Any] | None
     overwrite: bool
+    resume: bool
     error_if_empty: bool
     create_parquet_metadata: bool
     create_per_partition_statistics: bool
@@ -48,7 +62,9 @@ class TableWriteOptions(RunOptions, total=False):
 class WriteOptions(TableWriteOptions, total=False):
     default_columns: Sequence[str] | None
     as_collection: bool
+    pixel_threshold: int | None
     margin_threshold: Any
+    index_columns: Sequence[str] | None
     create_thumbnail: bool
     create_summary: bool
     should_write_skymap: bool
@@ -56,13 +72,10 @@ class WriteOptions(TableWriteOptions, total=False):
     npix_suffix: str
     npix_parquet_name: str | None
     tmp_dir: PathLike | None
-    resume: bool
 
 
 def write_catalog(plan: Plan, origin: Origin, about: Properties, path: PathLike, given: WriteOptions) -> None:
     refuse_unknown(given, list(WriteOptions.__annotations__), "write_catalog")
-    if given.get("resume"):
-        raise ArgumentError("write_catalog does not take resume: it always starts afresh. Leave it out.")
     shape = plan.shape
     if about.kind not in ("object", "source", "map") or not shape.placed:
         raise ArgumentError(
@@ -70,9 +83,13 @@ def write_catalog(plan: Plan, origin: Origin, about: Properties, path: PathLike,
         )
     if not shape.position_columns and about.kind != "map":
         raise ArgumentError("A catalog needs its position columns, which this query drops. Keep them.")
+    shared, tiling = _table_spec(about, given), None
+    if (threshold := given.get("pixel_threshold")) is not None:
+        tiling = Tiling(checks.whole_number("pixel_threshold", threshold, 1))
+    inherited = stated_threshold(origin.table) if origin.table else about.max_rows
     ra, dec = shape.position_columns or (None, None)
-    properties = _properties(about, about.kind, given).replace(
-        ra_column=ra, dec_column=dec, suffix=_suffix(given)
+    properties = _tiled(shared.properties, about.kind).replace(
+        ra_column=ra, dec_column=dec, max_rows=tiling.threshold if tiling else inherited or Tiling.threshold
     )
     if defaults := given.get("default_columns"):
         if isinstance(defaults, str) or any(words(name) != (name,) for name in defaults):
@@ -81,30 +98,113 @@ def write_catalog(plan: Plan, origin: Origin, about: Properties, path: PathLike,
             )
         properties = properties.replace(default_columns=list(defaults))
     check_named_columns(properties, column_paths(with_keys(shape).result_schema))
-    storage = route_options(given.get("storage_options"), [path, given.get("tmp_dir")])
-    root, as_collection = Location.of(path, storage), given.get("as_collection", about.kind != "map")
-    if as_collection and not re.fullmatch(r"\w[\w.+-]*", properties.name):
-        raise ArgumentError(
-            f"{properties.name!r} cannot name a folder. Give a catalog_name of letters, digits and ._-"
-        )
-    alt_orders = tuple(given.get("skymap_alt_orders") or ())
-    output = Output(
-        root,
-        properties,
-        extras=_extras(given, alt_orders, root / properties.name if as_collection else root),
-        as_collection=as_collection,
-        margin_arcsec=_margin_arcsec(plan, origin, given, as_collection),
-        skymap_order=_skymap_order(plan, given, alt_orders),
-        leaf_name=given.get("npix_parquet_name"),
-        tmp_dir=Location.of(tmp_dir, storage) if (tmp_dir := given.get("tmp_dir")) else None,
-        **_common(plan, about, given),
+    table = replace(
+        shared,
+        properties=properties,
+        skymap=given.get("should_write_skymap", True),
+        skymap_alt_orders=checked_alt_orders(given.get("skymap_alt_orders")),
+        illustrations=_SUMMARY_FILES if given.get("create_summary") else frozenset(),
     )
-    write(plan, output, _run_options(given))
+    table.check_skymap_order(order := Tiling().map_order)
+    spec = ResultSpec(table, given.get("error_if_empty", True), tiling=tiling, skymap_order=order)
+    if given.get("as_collection", about.kind != "map"):
+        spec = _as_collection(spec, shared, plan, origin, given)
+    elif given.get("margin_threshold") is not None:
+        raise _margin_refused()
+    else:
+        checks.refuse("an index needs a collection", index_columns=given.get("index_columns"))
+    write_result(plan, spec, _job_spec(path, given), _run_options(given))
+
+
+def _margin_refused() -> ArgumentError:
+    return ArgumentError("A margin needs position columns and a collection. Leave out as_collection=False.")
+
+
+def _as_collection(
+    spec: ResultSpec, shared: TableSpec, plan: Plan, origin: Origin, given: WriteOptions
+) -> ResultSpec:
+    """With the members asked for, or else with those of the catalog that was opened."""
+    name, old = shared.properties.name, origin.collection.properties if origin.collection else Properties()
+    is_namesake = origin.table is not None and bool(old) and name == origin.properties.name
+    folder = origin.table.location.name if origin.table and is_namesake else name
+    if not re.fullmatch(r"\w[\w.+-]*", folder):
+        raise ArgumentError(
+            f"{folder!r} cannot name a folder. Give a catalog_name of letters, digits and ._-"
+        )
+    members: dict[str, MarginSpec | IndexSpec] = {}
+
+    def new_member(stored: StoredTable | None, *suffixes: str) -> tuple[str, TableSpec]:
+        names = [stored.location.name] if stored and is_namesake else []
+        names += [member_name(folder, suffix) for suffix in (*suffixes, f"{suffixes[-1]}_{len(members)}")]
+        chosen = next(each for each in names if each not in (folder, *members))
+        return chosen, replace(shared, properties=shared.properties.replace(name=chosen), overwrite=True)
+
+    default_margin, margins, indexes = None, [], {}
+    for arcsec, stored, is_default in _margins(plan, origin, given):
+        member, table = new_member(stored, angle_name(arcsec), f"{arcsec:g}arcs")
+        members[member], default_margin = MarginSpec(table, arcsec), member if is_default else default_margin
+        margins.append(member)
+    default_index = None
+    for index, stored in _indexes(plan, origin, given):
+        member, table = new_member(stored, index.column)
+        encoding = EncodingSpec(table.encoding.writer_arguments)
+        members[member] = IndexSpec(TableSpec(table.properties, encoding, overwrite=True), index)
+        indexes[index.column] = member
+        if not default_index and (not stored or stored.properties.index_column == old.default_index):
+            default_index = index.column
+    collection = shared.properties.replace(
+        name=old.name if is_namesake else name,
+        suffix=None,
+        primary_table=folder,
+        margins=margins,
+        default_margin=default_margin,
+        indexes=indexes,
+        default_index=default_index,
+    )
+    return replace(spec, collection=collection, members=members)
+
+
+def _margins(plan: Plan, origin: Origin, given: WriteOptions) -> list[tuple[float, StoredTable | None, bool]]:
+    """Each margin's width, the stored one that it follows, and whether it is the default."""
+    if "margin_threshold" in given:
+        if given["margin_threshold"] is None:
+            return []
+        if not plan.shape.position_columns:
+            raise _margin_refused()
+        return [(radius_in_arcsec(given["margin_threshold"], "margin_threshold"), None, True)]
+    if not plan.shape.position_columns:
+        return []
+    stored = (
+        [each for each in origin.collection.margins if each.properties.margin_arcsec]
+        if origin.collection
+        else []
+    )
+    in_use = origin.margin.arcsec if origin.margin else None
+    found: list[tuple[float, StoredTable | None, bool]] = [
+        (width := each.properties.margin_arcsec, each, width == in_use) for each in stored
+    ]
+    return found if not in_use or any(default for *_, default in found) else [*found, (in_use, None, True)]
+
+
+def _indexes(plan: Plan, origin: Origin, given: WriteOptions) -> list[tuple[IndexLayout, StoredTable | None]]:
+    """An index of the opened collection is made again if the result still has its column."""
+    if "index_columns" in given:
+        columns = checks.column_names("index_columns", given["index_columns"])
+        for column in columns:
+            checks.require_listable(column)
+        return [(IndexLayout(column), None) for column in columns]
+    paths = column_paths(plan.shape.schema)
+    names = {path: path for path in paths} | {plan.stored_name(path): path for path in reversed(paths)}
+    found: list[tuple[IndexLayout, StoredTable | None]] = []
+    for column, index in origin.collection.indexes.items() if origin.collection else ():
+        if column in names and words(names[column]) == (names[column],):
+            old = stored_layout(index)
+            extras = tuple(names[name] for name in old.extras if name in names)
+            found.append((replace(old, column=names[column], extras=extras), index))
+    return found
 
 
 class AssociationSide(NamedTuple):
-    """One side of an association."""
-
     path: PathLike
     column: str
     column_in_leaves: str
@@ -125,11 +225,12 @@ def write_association(
     require_columns(
         filter(None, [left.column_in_leaves, right.column_in_leaves, separation]), names, "the catalog"
     )
-    root = Location.of(path, given.get("storage_options"))
+    job = _job_spec(path, given)
     for side in sides:
-        table = open_table(beside(root, side.path))
-        require_columns([side.column], table.schema.names, str(table.location))
-    properties = _properties(about.replace(name=root.name), "association", given).replace(
+        stored = open_table(beside(job.output, side.path))
+        require_columns([side.column], stored.schema.names, str(stored.location))
+    table = _table_spec(about.replace(name=job.output.name), given)
+    properties = _tiled(table.properties, "association").replace(
         primary_table=_as_given(left.path),
         primary_column=left.column,
         primary_column_in_leaves=left.column_in_leaves,
@@ -137,13 +238,12 @@ def write_association(
         join_column=right.column,
         join_column_in_leaves=right.column_in_leaves,
         has_leaves=True,
-        suffix=layout.DEFAULT_SUFFIX,
+        max_rows=about.max_rows or Tiling.threshold,
     )
-    extras = _extras(given, (), root)
-    output = Output(
-        root, properties, extras=extras, separation_column=separation, **_common(plan, about, given)
+    spec = ResultSpec(
+        replace(table, properties=properties), given.get("error_if_empty", True), separation_column=separation
     )
-    write(plan, output, _run_options(given))
+    write_result(plan, spec, job, _run_options(given))
 
 
 def _as_given(path: PathLike) -> str:
@@ -155,95 +255,37 @@ def _run_options(given: Any) -> Any:
     return {name: value for name, value in given.items() if name in RunOptions.__annotations__}
 
 
-def _properties(about: Properties, kind: str, given: TableWriteOptions) -> Properties:
+def _job_spec(path: PathLike, given: Mapping[str, Any]) -> JobSpec:
+    tmp_dir = given.get("tmp_dir")
+    storage = route_options(given.get("storage_options"), [path, tmp_dir])
+    return JobSpec(
+        Location.of(path, storage),
+        tmp_dir=Location.of(tmp_dir, storage) if tmp_dir else None,
+        resume=given.get("resume", False),
+    )
+
+
+def _table_spec(about: Properties, given: Mapping[str, Any]) -> TableSpec:
+    """What the table shares with its margins."""
     inherited = {
         key: value
         for key, value in about.descriptive().items()
         if given.get("inherit_provenance") or key in _ALWAYS_INHERITED
     }
-    return Properties({**inherited, **checked_properties(given.get("addl_hats_properties"))}).replace(
+    properties = Properties({**inherited, **checked_properties(given.get("addl_hats_properties"))}).replace(
         name=given.get("catalog_name") or about.name,
-        product_type=kind,
-        healpix_column=KEY_COLUMN,
-        healpix_order=KEY_ORDER,
+        suffix=checked_suffix(given.get("npix_suffix", layout.DEFAULT_SUFFIX)),
     )
-
-
-def _common(plan: Plan, about: Properties, given: TableWriteOptions) -> dict[str, Any]:
-    arguments, groups = dict(given.get("write_table_kwargs") or {}), dict(given.get("row_group_kwargs") or {})
-    if "row_group_size" in arguments:
-        groups.setdefault("num_rows", arguments.pop("row_group_size"))
-    rows, delta = groups.get("num_rows"), groups.get("subtile_order_delta")
-    if groups and not (
-        len(groups) == 1
-        and isinstance(size := delta if rows is None else rows, int)
-        and size >= (delta is None)
-    ):
-        raise ArgumentError(f"row_group_kwargs takes a whole num_rows or subtile_order_delta, not {groups}.")
-    schema = with_keys(plan.shape).result_schema
-    usual = group_rows_for(len(plan.tiles) * (about.max_rows or LEAST_GROUP_ROWS), schema)
-    parquet = ParquetOptions((KEY_COLUMN,), rows or usual, overrides=arguments)
-    check_options(schema, parquet)
-    return {
-        "parquet": parquet,
-        "group_order_delta": delta,
-        "overwrite": given.get("overwrite", False),
-        "error_if_empty": given.get("error_if_empty", True),
-    }
-
-
-def _extras(given: Mapping[str, Any], alt_orders: tuple[int, ...], folder: Location) -> Extras:
-    illustrate = None
-    if given.get("create_summary"):
-        from hats_core.plot import Illustrator
-
-        if (folder / layout.SUMMARY_MARKDOWN).exists() and not is_own_summary(
-            folder, layout.SUMMARY_MARKDOWN
-        ):
-            raise CatalogExistsError(
-                f"A summary would replace {folder / layout.SUMMARY_MARKDOWN}. Move it away."
-            )
-        illustrate = Illustrator(skymap_png=True, partition_png=True, markdown=True)
-    return Extras(
+    return TableSpec(
+        properties,
+        EncodingSpec.of(given.get("write_table_kwargs"), given.get("row_group_kwargs")),
+        overwrite=given.get("overwrite", False),
+        leaf_name=given.get("npix_parquet_name"),
         metadata=given.get("create_parquet_metadata", True),
         thumbnail=given.get("create_thumbnail", False),
         statistics=given.get("create_per_partition_statistics", True),
-        skymap_alt_orders=alt_orders,
-        illustrate=illustrate,
     )
 
 
-def _suffix(given: WriteOptions) -> str:
-    suffix, name = given.get("npix_suffix", layout.DEFAULT_SUFFIX), given.get("npix_parquet_name")
-    if not re.fullmatch(r"/|(\.\w+)+", suffix):
-        raise ArgumentError(f"npix_suffix must be like .parquet, or / for folders, not {suffix!r}.")
-    if name is not None and not (suffix == "/" and re.fullmatch(r"[^\W_][\w.=-]*", name)):
-        raise ArgumentError("npix_parquet_name must be a plain file name, and needs npix_suffix='/'.")
-    return suffix
-
-
-def _margin_arcsec(plan: Plan, origin: Origin, given: WriteOptions, as_collection: bool) -> float | None:
-    """As asked for, or else as wide as that of the catalog that was opened."""
-    possible = as_collection and plan.shape.position_columns
-    if "margin_threshold" not in given:
-        return origin.margin.arcsec if possible and origin.margin else None
-    if given["margin_threshold"] is None:
-        return None
-    if not possible:
-        raise ArgumentError(
-            "A margin needs position columns and a collection. Leave out as_collection=False."
-        )
-    return radius_in_arcsec(given["margin_threshold"], "margin_threshold")
-
-
-def _skymap_order(plan: Plan, given: WriteOptions, alt_orders: tuple[int, ...]) -> int | None:
-    if not all(isinstance(order, int) and 0 <= order <= USUAL_HIGHEST_ORDER for order in alt_orders):
-        raise ArgumentError(
-            f"skymap_alt_orders must be orders from 0 to {USUAL_HIGHEST_ORDER}, not {alt_orders}."
-        )
-    if not given.get("should_write_skymap", True):
-        if alt_orders:
-            raise ArgumentError("skymap_alt_orders needs a sky map. Leave out should_write_skymap=False.")
-        return None
-    deepest = min(int(plan.tiles.orders.max(initial=0)), USUAL_HIGHEST_ORDER)
-    return max(_LEAST_SKYMAP_ORDER, deepest, *alt_orders)
+def _tiled(properties: Properties, kind: str) -> Properties:
+    return properties.replace(product_type=kind, healpix_column=KEY_COLUMN, healpix_order=KEY_ORDER)

@@ -89,11 +89,11 @@ class QueryRun:
         """Call a function for each partition of a prepared plan that touches the requested ranges."""
         tiles = plan.tiles_in(request.ranges)
         for number, result in self.map(
-            function, self._tasks(plan, tiles, request), len(tiles), stage, ordered
+            function, self.tasks(plan, tiles, request), len(tiles), stage, ordered
         ):
             yield tiles[number], result
 
-    def _tasks(self, plan: Plan, tiles: Tiles, request: Request) -> Iterator[Task]:
+    def tasks(self, plan: Plan, tiles: Tiles, request: Request) -> Iterator[Task]:
         for tile in tiles:
             ranges = pixel_to_ranges(tile)
             own = plan if isinstance(self.executor, ThreadExecutor) else plan.narrowed(ranges)

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hats_core.arrays import Ints, is_ascending
+from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.format.skymap import SkyMap, SkyMapPieces
-from hats_core.shuffle import Outputs
 from hats_core.storage import Location
 
 _CELLS_PER_FILE = 1 << 18
 
 
 class SkyCounter:
-    def __init__(self, order: int, outputs: Outputs) -> None:
+    def __init__(self, order: int, outputs: TaskOutputs) -> None:
         self._order, self._outputs = order, outputs
         self._held: list[SkyMap] = []
         self._names: list[str] = []
@@ -37,7 +37,7 @@ class SkyCounter:
         data = io.BytesIO()
         for values in (total.cells[:1], np.diff(total.cells), total.counts):
             np.save(data, values.astype(np.min_scalar_type(values.max(initial=0))), allow_pickle=False)
-        self._names.append(self._outputs.new("sky"))
+        self._names.append(self._outputs.new_file("sky"))
         (self._outputs.scratch / self._names[-1]).write_bytes(data.getvalue())
 
 

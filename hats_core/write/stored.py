@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,13 @@ import pyarrow as pa
 from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import CatalogError, NotFoundError
-from hats_core.shuffle import Outputs, SortedRun
+from hats_core.execution.checkpoints import TaskOutputs
+from hats_core.format import layout
+from hats_core.shuffle import SortedRun
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.storage import FileInfo, Location, each_file
-from hats_import.builds.job import Job
-from hats_import.builds.pour import Feed, Sink, pour
+from hats_core.write.job import Job
+from hats_core.write.stream import Feed, Sink, stream_tiles
 
 _MEMORY_PER_FILE_BYTE = 2
 
@@ -35,7 +38,7 @@ class StoredLeaves:
     def tiles(self) -> Tiles:
         return Tiles.of(pixel for pixel, _, _ in self.leaves)
 
-    def read(self, outputs: Outputs) -> Iterator[tuple[Pixel, pa.Table]]:
+    def read(self, outputs: TaskOutputs) -> Iterator[tuple[Pixel, pa.Table]]:
         for pixel, files, _ in self.leaves:
             for table in self.reader.chunks(files, outputs.chunk_bytes, self.columns):
                 yield pixel, self.transform(table, pixel) if self.transform else table
@@ -61,8 +64,7 @@ def leaf_sources(
     found = list(each_file(leaves[0][1][0], with_versions, leaves)) if leaves else []
     sizes = np.array([sum(info.size for info in infos) for _, _, infos in found]) * _MEMORY_PER_FILE_BYTE
     return [
-        StoredLeaves(tuple(found[batch]), reader, columns, transform)
-        for batch in job.workspace.sizing.batches(sizes)
+        StoredLeaves(tuple(found[batch]), reader, columns, transform) for batch in job.sizing.batches(sizes)
     ]
 
 
@@ -76,11 +78,25 @@ def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel
     return list(zip(pixels, each_file(table.location, table.leaf_files, pixels), strict=True))
 
 
-def fed_from(
+def table_identity(table: StoredTable) -> object:
+    """What changes whenever a table's rows do."""
+    if not table.location.is_web:
+        return table.location, table.properties, (table.location / layout.DATASET).files()
+    with suppress(NotFoundError):
+        return table.location, table.properties, (table.location / layout.METADATA).info()
+    return table.location, table.properties, table.tiles
+
+
+def stated_threshold(table: StoredTable) -> int | None:
+    """The rows at which a table's tiles split. LSDB states its largest leaf there, which is no threshold."""
+    return None if (table.properties.builder or "").startswith("lsdb") else table.properties.max_rows
+
+
+def feed_from_leaves(
     job: Job, stage: str, table: StoredTable, feeds: Sequence[Feed], tiles: Tiles | None = None
 ) -> list[list[SortedRun]]:
     """The runs of each feed, from one reading of the columns that they need."""
     needs = [feed.columns for feed in feeds]
     columns = None if None in needs else list(dict.fromkeys(name for names in needs for name in names or ()))
     sources = leaf_sources(job, table.reader, files_of(table, tiles), columns)
-    return pour(job, stage, sources, Sink(feeds=tuple(feeds))).fed
+    return stream_tiles(job, stage, sources, Sink(feeds=tuple(feeds))).fed

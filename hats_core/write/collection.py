@@ -1,4 +1,4 @@
-"""The root of a collection being written: its properties, pictures and pages."""
+"""A collection being written: its members, and its root's properties, pictures and pages."""
 
 from __future__ import annotations
 
@@ -10,8 +10,21 @@ from hats_core.dataset.finish import Overview, write_properties
 from hats_core.dataset.overview import overview_of
 from hats_core.dataset.publication import Destination
 from hats_core.format.properties import Properties
-from hats_import.builds.job import Job
-from hats_import.builds.output import TableOutput, illustrations, present_illustrations, refuse_foreign_pages
+from hats_core.write.index import IndexBuild
+from hats_core.write.job import Job
+from hats_core.write.margin import MarginBuild
+from hats_core.write.output import TableOutput, illustrations, present_illustrations, refuse_foreign_pages
+from hats_core.write.spec import IndexSpec, MarginSpec
+
+
+def start_member(
+    job: Job, folder: str, spec: MarginSpec | IndexSpec, primary_reference: str
+) -> MarginBuild | IndexBuild:
+    """Claim a folder of the job's output, or with no name the output itself, for a margin or an index."""
+    output = TableOutput(job, job.publication.claim(folder, overwrite=spec.table.overwrite), spec.table)
+    if isinstance(spec, IndexSpec):
+        return IndexBuild(output, spec.layout, primary_reference, spec.with_positions, spec.hints)
+    return MarginBuild(output, spec.arcsec, primary_reference, spec.only)
 
 
 @dataclass
@@ -29,7 +42,7 @@ class CollectionOutput:
 
     def watching(self, main: TableOutput) -> TableOutput:
         """The main table's output, set to pass on what the pages show."""
-        return replace(main, onlooker=self._seen.append) if self.pages else main
+        return replace(main, on_finished=self._seen.append) if self.pages else main
 
     def finish(self, properties: Properties, built: Mapping[str, Properties]) -> None:
         """`built` has the properties of the members written anew, by name; the others are stored."""

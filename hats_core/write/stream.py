@@ -1,7 +1,6 @@
 """The stage that every build has: rows flow tile by tile from a source into leaves, counts and feeds.
 
-The source is a share of the shuffle or some stored leaves. A feed is the map of another shuffle, so a
-margin or an index is made from rows that are in memory anyway.
+A feed is the map of another shuffle, so a margin or an index is made from rows that are in memory anyway.
 """
 
 from __future__ import annotations
@@ -9,27 +8,35 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from hats_core.arrays import to_numpy
 from hats_core.dataset.finish import Leaf
 from hats_core.dataset.leaves import LeafReader
+from hats_core.execution.checkpoints import TaskOutputs
+from hats_core.execution.digest import digest
 from hats_core.format.skymap import SkyMapPieces
-from hats_core.shuffle import Ordering, Outputs, RunWriter, SortedRun, digest
+from hats_core.shuffle import Ordering, RunWriter, SortedRun
 from hats_core.sky.pixels import Pixel, Tiles
-from hats_import.builds.job import Job
-from hats_import.builds.output import LeafWriter
-from hats_import.builds.sky_counts import SkyCounter, counted_pieces
+from hats_core.write.job import Job
+from hats_core.write.output import LeafWriter
+from hats_core.write.sky_counts import SkyCounter, counted_pieces
 
 
-class Source(Protocol):
-    """The rows of one task. It is a frozen dataclass, whose fields decide the rows."""
+class TileSource(Protocol):
+    """The rows of one task: sorted runs, stored leaves, or a part of a query.
+
+    A source is a frozen dataclass. Its fields decide its rows and name its task, unless it has a
+    `fingerprint` property for that.
+    """
 
     @property
     def tiles(self) -> Tiles: ...
 
-    def read(self, outputs: Outputs) -> Iterator[tuple[Pixel, pa.Table]]:
+    def read(self, outputs: TaskOutputs) -> Iterator[tuple[Pixel, pa.Table]]:
         """The rows in chunks, each with its tile. A tile's chunks come together."""
 
 
@@ -62,20 +69,30 @@ class Sink:
     writer: LeafWriter | None = None
     feeds: tuple[Feed, ...] = ()
     skymap: tuple[int, LeafReader] | None = None  #: the order to count at, and how to place a row
+    greatest_of: str | None = None  #: a column whose greatest value is wanted
 
 
 @dataclass(frozen=True)
-class Poured:
+class Streamed:
     leaves: list[Leaf]
     fed: list[list[SortedRun]]  #: for each feed
-    skymap: tuple[int, SkyMapPieces] | None
+    skymap: SkyMapPieces
+    greatest: float
 
     @property
     def rows(self) -> int:
         return sum(leaf.rows or 0 for leaf in self.leaves)
 
 
-def pour(job: Job, stage: str, sources: Sequence[Source], sink: Sink) -> Poured:
+@dataclass(frozen=True)
+class _TaskResult:
+    leaves: list[Leaf]
+    fed: list[list[SortedRun]]
+    sky_files: list[str]
+    greatest: float
+
+
+def stream_tiles(job: Job, stage: str, sources: Sequence[TileSource], sink: Sink) -> Streamed:
     """Run one task for each source. The sources are in sky order."""
     settings = digest(sink)
     tasks = {
@@ -85,27 +102,28 @@ def pour(job: Job, stage: str, sources: Sequence[Source], sink: Sink) -> Poured:
         )
         for source in sources
     }
-    results = job.run(stage, _pour, tasks)
-    leaves = [Leaf(path, Pixel(*pixel), rows) for each in results for path, pixel, rows in each["leaves"]]
-    fed = [
-        [SortedRun(*run) for each in results for run in each["fed"][number]]
-        for number in range(len(sink.feeds))
-    ]
-    names = [name for each in results for name in each["sky"]]
-    skymap = sink.skymap and (sink.skymap[0], counted_pieces(job.workspace.scratch, names, sink.skymap[0]))
-    return Poured(leaves, fed, skymap)
+    results = job.run(stage, _stream, tasks)
+    fed = [[run for each in results for run in each.fed[number]] for number in range(len(sink.feeds))]
+    names = [name for each in results for name in each.sky_files]
+    skymap = counted_pieces(job.scratch, names, sink.skymap[0] if sink.skymap else 0)
+    greatest = max((each.greatest for each in results), default=0.0)
+    return Streamed([leaf for each in results for leaf in each.leaves], fed, skymap, greatest)
 
 
-def _pour(task: tuple[Source, Sink], outputs: Outputs) -> dict[str, Any]:
+def _stream(task: tuple[TileSource, Sink], outputs: TaskOutputs) -> _TaskResult:
     source, sink = task
     hold_bytes = 2 * outputs.chunk_bytes // max(len(sink.feeds), 2)
     runs = [RunWriter(outputs, feed.ordering, hold_bytes, feed.mark_bytes) for feed in sink.feeds]
     counter = SkyCounter(sink.skymap[0] if sink.skymap else 0, outputs)
+    peaks = [0.0]
 
     def watched(chunks: Iterable[tuple[Pixel, pa.Table]]) -> Iterator[pa.Table]:
         for home, table in chunks:
             if sink.skymap:
                 counter.add(sink.skymap[1].keys(table))
+            if sink.greatest_of:
+                values = to_numpy(table[sink.greatest_of].cast(pa.float64()))
+                peaks.append(float(values.max(where=np.isfinite(values), initial=0)))
             for feed, writer in zip(sink.feeds, runs, strict=True):
                 writer.add(feed.rows(table, home))
             yield table
@@ -118,4 +136,4 @@ def _pour(task: tuple[Source, Sink], outputs: Outputs) -> dict[str, Any]:
         else:
             for _ in watched(chunks):
                 pass
-    return {"leaves": leaves, "fed": [writer.close() for writer in runs], "sky": counter.close()}
+    return _TaskResult(leaves, [writer.close() for writer in runs], counter.close(), max(peaks))

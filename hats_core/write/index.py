@@ -13,6 +13,8 @@ from hats_core.arrays import empty_table, take
 from hats_core.dataset.finish import Leaf
 from hats_core.dataset.index import parts_table
 from hats_core.errors import ArgumentError
+from hats_core.execution.checkpoints import TaskOutputs
+from hats_core.execution.digest import digest
 from hats_core.format import layout
 from hats_core.format.parquet_writer import CHUNK_BUDGET, ParquetOptions, write_parquet
 from hats_core.format.properties import Properties, words
@@ -20,25 +22,20 @@ from hats_core.format.voparquet import for_storage
 from hats_core.shuffle import (
     Key,
     Ordering,
-    Outputs,
     Share,
     SortedRun,
-    digest,
     even_cuts,
     merged,
     shares,
-    table_from_text,
-    table_to_text,
+    table_from_bytes,
+    table_to_bytes,
 )
 from hats_core.storage import Location
-from hats_import.arguments import checks
-from hats_import.arguments.members import IndexArguments
-from hats_import.builds.index_rows import IndexFeed, IndexSpec, extra_columns
-from hats_import.builds.member import Primary
-from hats_import.builds.output import TableOutput
+from hats_core.write.index_rows import KEEPS_DUPLICATES, IndexFeed, extra_columns
+from hats_core.write.member import Primary
+from hats_core.write.output import TableChange, TableOutput
+from hats_core.write.spec import IndexLayout
 
-#: Says that an index keeps identical rows, which an append must then keep too.
-KEEPS_DUPLICATES = "hats_index_keeps_duplicates"
 _LEAST_GROUP_ROWS = 1 << 15
 
 
@@ -51,7 +48,7 @@ class _Part:
     parquet: ParquetOptions
 
 
-def _write_part(task: _Part, outputs: Outputs) -> tuple[int, str]:
+def _write_part(task: _Part, outputs: TaskOutputs) -> tuple[int, bytes]:
     """Returns the rows, and the least and the greatest value."""
     ends: list[pa.Table] = []
 
@@ -61,29 +58,16 @@ def _write_part(task: _Part, outputs: Outputs) -> tuple[int, str]:
             yield table.select(task.schema.names)
 
     rows = write_parquet(outputs.add(task.file), task.schema, tables(), task.parquet)
-    return rows, table_to_text(pa.concat_tables([ends[0][:1], ends[-1][1:]]))
+    return rows, table_to_bytes(pa.concat_tables([ends[0][:1], ends[-1][1:]]))
 
 
 @dataclass(frozen=True)
 class IndexBuild:
     output: TableOutput
-    spec: IndexSpec
+    spec: IndexLayout
     primary_reference: str
     with_positions: bool = False
     hints: Sequence[Any] = ()
-
-    @classmethod
-    def of(cls, output: TableOutput, arguments: IndexArguments, primary_reference: str) -> IndexBuild:
-        spec = IndexSpec(
-            arguments.indexing_column,
-            checks.column_names("extra_columns", arguments.extra_columns),
-            with_key=arguments.include_healpix_29,
-            with_pixel=arguments.include_order_pixel,
-            distinct=arguments.drop_duplicates,
-            part_bytes=int(arguments.compute_partition_size),
-        )
-        hints = () if arguments.division_hints is None else list(arguments.division_hints)
-        return cls(output, spec, primary_reference, arguments.include_radec, hints)
 
     def feed(self, primary: Primary) -> IndexFeed:
         spec, reader = self.spec, primary.reader
@@ -92,7 +76,7 @@ class IndexBuild:
         wanted = [*spec.extras, *(reader.position_columns or () if self.with_positions else ())]
         feed = IndexFeed.of(reader, replace(spec, extras=extra_columns(wanted, spec.column, spec.with_key)))
         self._hint_keys(feed)
-        self.output.writer(feed.stored_schema, [spec.column], 0)
+        self.output.leaf_writer(feed.stored_schema, [spec.column], 0)
         return feed
 
     def _hint_keys(self, feed: IndexFeed) -> list[Key]:
@@ -105,14 +89,14 @@ class IndexBuild:
             raise ArgumentError(f"division_hints must be values of {column.name}, a {column.type}.") from None
         return sorted(replace(feed.ordering, by=(column.name,)).keys(values))
 
-    def write(self, primary: Primary, runs: list[SortedRun]) -> Properties:
+    def write(self, primary: Primary, runs: list[SortedRun], removed: Sequence[str] = ()) -> TableChange:
         output, feed = self.output, self.feed(primary)
         job, stage = output.job, f"index {output.destination.final.name}"
         ordering, schema, rows = feed.ordering, for_storage(feed.stored_schema), sum(run.rows for run in runs)
-        parquet = output.writer(schema, [self.spec.column], rows).parquet
-        if output.options.group_rows is None:  # a look-up reads one row group
+        parquet = output.leaf_writer(schema, [self.spec.column], rows).parquet
+        if output.spec.encoding.group_rows is None:  # a look-up reads one row group
             parquet = replace(parquet, group_rows=max(_LEAST_GROUP_ROWS, rows * len(schema) // CHUNK_BUDGET))
-        runs = job.narrowed(stage, runs, ordering)
+        runs = job.reduce_fan_in(stage, runs, ordering)
         cuts = even_cuts(runs, ordering, self._part_bytes, hints=self._hint_keys(feed))
         paths = [layout.index_part_path(number) for number in range(len(cuts) + 1 if runs else 0)]
         parts = [
@@ -122,22 +106,20 @@ class IndexBuild:
         results = job.run(stage, _write_part, {digest(part): part for part in parts})
         self._write_part_list(schema, paths, results)
         leaves = [Leaf(path, None, count) for path, (count, _) in zip(paths, results, strict=True)]
-        return output.finish(self._properties(primary, feed.spec), schema, leaves)
+        return output.finish(self._properties(primary, feed.spec), schema, leaves, removed=removed)
 
     def _part_bytes(self, remaining: float) -> float:
-        return min(self.output.job.workspace.sizing.task_bytes(remaining), self.spec.part_bytes)
+        return min(self.output.job.sizing.task_bytes(remaining), self.spec.part_bytes)
 
-    def _write_part_list(self, schema: pa.Schema, paths: list[str], results: list[Any]) -> None:
+    def _write_part_list(self, schema: pa.Schema, paths: list[str], results: list[tuple[int, bytes]]) -> None:
         none = empty_table(schema).select([self.spec.column]).replace_schema_metadata()
-        bounds = pa.concat_tables([none, *(table_from_text(text) for _, text in results)])
+        bounds = pa.concat_tables([none, *(table_from_bytes(text) for _, text in results)])
         least, greatest = (take(bounds, np.arange(first, len(bounds), 2)).column(0) for first in (0, 1))
         table = parts_table(paths, [count for count, _ in results], least, greatest)
         write_parquet(self.output.destination.add(layout.INDEX_PARTS), table.schema, [table])
 
-    def _properties(self, primary: Primary, spec: IndexSpec) -> Properties:
-        own = Properties(
-            {**self.output.options.properties, KEEPS_DUPLICATES: None if spec.distinct else True}
-        )
+    def _properties(self, primary: Primary, spec: IndexLayout) -> Properties:
+        own = Properties({**self.output.spec.properties, KEEPS_DUPLICATES: None if spec.distinct else True})
         return primary.inherited(own).replace(
             product_type="index",
             primary_table=self.primary_reference,

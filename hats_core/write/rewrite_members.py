@@ -18,20 +18,19 @@ from hats_core.dataset.index import index_parts
 from hats_core.dataset.margin import margin_rows
 from hats_core.errors import CatalogError
 from hats_core.format import layout
-from hats_core.format.properties import Properties
-from hats_core.shuffle import SortedRun, is_sortable
+from hats_core.shuffle import SortedRun
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.margins import tiles_around
 from hats_core.sky.pixels import Pixel, Tiles
-from hats_import.arguments.runtime import JobArguments, TableOptions
-from hats_import.builds.index import KEEPS_DUPLICATES, IndexBuild
-from hats_import.builds.index_rows import TILE_START, IndexFeed, IndexSpec
-from hats_import.builds.job import Job
-from hats_import.builds.margin import MarginBuild, MarginFeed
-from hats_import.builds.member import Primary
-from hats_import.builds.output import TableOutput, present_illustrations
-from hats_import.builds.pour import Feed, Sink, pour
-from hats_import.builds.stored import fed_from, files_of, leaf_sources
+from hats_core.write.index import IndexBuild
+from hats_core.write.index_rows import TILE_START, IndexFeed, stored_layout
+from hats_core.write.job import Job
+from hats_core.write.margin import MarginBuild, MarginFeed
+from hats_core.write.member import Primary
+from hats_core.write.output import TableChange, TableOutput, present_illustrations
+from hats_core.write.spec import EncodingSpec, TableSpec
+from hats_core.write.stored import feed_from_leaves, files_of, leaf_sources
+from hats_core.write.stream import Feed, Sink, stream_tiles
 
 _NOWHERE = Pixel(KEY_ORDER, 0)
 # The builders that are known to give empty sky its margin too, which new tiles there rely on.
@@ -47,10 +46,10 @@ class Growth:
     written: Tiles  #: what becomes of the touched tiles, and the tiles of new sky
 
 
-class Regrowth:
+class TableRewrite:
     """A stored table that is being written again in part, with the optional files that it has now."""
 
-    def __init__(self, job: Job, stored: StoredTable, arguments: JobArguments) -> None:
+    def __init__(self, job: Job, stored: StoredTable, encoding: EncodingSpec) -> None:
         root = job.publication.root
         name = "" if stored.location == root else stored.location.relative_to(root)
         if name is None:
@@ -60,14 +59,14 @@ class Regrowth:
             )
         self.job, self.stored, self.name = job, stored, name
         present = stored.location.children()
-        options = TableOptions(
+        options = TableSpec(
             stored.properties,
             skymap_alt_orders=stored.properties.skymap_alt_orders,
             metadata=(stored.location / layout.METADATA).exists(),
             thumbnail=layout.THUMBNAIL in present,
             statistics=layout.STATISTICS in present,
             illustrations=present_illustrations(stored.location, present),
-            **arguments._row_groups(),
+            encoding=encoding,
         )
         self.output = TableOutput(job, job.publication.destination(name), options)
         self.deletes: list[str] = []
@@ -106,7 +105,7 @@ class _OldMarginRows(MarginFeed):
 
 @dataclass(frozen=True)
 class GrowingMargin:
-    table: Regrowth
+    table: TableRewrite
 
     def _is_reusable(self, growth: Growth) -> bool:
         old, candidates = self.table.stored, set(growth.before.tiles.with_empty_sky())
@@ -120,7 +119,7 @@ class GrowingMargin:
                 f"The margin {self.table.stored.location} states no threshold. Build it again."
             )
         if not self._is_reusable(growth):
-            output = replace(output, options=replace(output.options, properties=old.replace(builder=None)))
+            output = replace(output, spec=replace(output.spec, properties=old.replace(builder=None)))
         return MarginBuild(output, old.margin_arcsec, old.primary_table)
 
     def feed(self, growth: Growth) -> MarginFeed:
@@ -133,7 +132,7 @@ class GrowingMargin:
         changes[tiles_around(growth.written, feed.targets, feed.arcsec)] = True
         return replace(feed, targets=feed.targets.select(changes))
 
-    def write(self, growth: Growth, runs: list[SortedRun]) -> Properties:
+    def write(self, growth: Growth, runs: list[SortedRun]) -> TableChange:
         job, old, feed = self.table.job, self.table.stored, self.feed(growth)
         stage, replaced = (
             f"old {old.location.name}",
@@ -141,9 +140,9 @@ class GrowingMargin:
         )
         if self._is_reusable(growth):
             carry = _OldMarginRows(feed.ordering, feed.reader, feed.targets, feed.arcsec, growth.touched)
-            (carried,) = fed_from(job, stage, old, [carry], replaced)
+            (carried,) = feed_from_leaves(job, stage, old, [carry], replaced)
         else:
-            (carried,) = fed_from(job, stage, growth.before, [feed], growth.untouched)
+            (carried,) = feed_from_leaves(job, stage, growth.before, [feed], growth.untouched)
         return self._build(growth).write(growth.after, [*carried, *runs], self.table.keep_all_but(replaced))
 
 
@@ -170,30 +169,21 @@ class _OldIndexRows(Feed):
 
 @dataclass(frozen=True)
 class GrowingIndex:
-    table: Regrowth
+    table: TableRewrite
 
     def _build(self) -> IndexBuild:
-        schema, old = self.table.stored.schema, self.table.stored.properties
-        own = (KEY_COLUMN, layout.ORDER_COLUMN, layout.DIR_COLUMN, layout.PIXEL_COLUMN, old.index_column)
-        extras = [field for field in schema if field.name not in own]
-        spec = IndexSpec(
-            old.index_column,
-            tuple(field.name for field in extras),
-            with_key=KEY_COLUMN in schema.names,
-            with_pixel=layout.PIXEL_COLUMN in schema.names,
-            distinct=KEEPS_DUPLICATES not in old and all(is_sortable(field.type) for field in extras),
-        )
-        return IndexBuild(self.table.output, spec, old.primary_table)
+        old = self.table.stored
+        return IndexBuild(self.table.output, stored_layout(old), old.properties.primary_table)
 
     def feed(self, growth: Growth) -> IndexFeed:
         return self._build().feed(growth.after)
 
-    def write(self, growth: Growth, runs: list[SortedRun]) -> Properties:
+    def write(self, growth: Growth, runs: list[SortedRun]) -> TableChange:
         job, old, feed = self.table.job, self.table.stored, self.feed(growth)
         parts = index_parts(old)
         for part in parts:
             self.table.discard(part.path)
         sources = leaf_sources(job, old.reader, [(_NOWHERE, [old.location / part.path]) for part in parts])
         carry = _OldIndexRows(feed.ordering, feed, growth.touched)
-        (carried,) = pour(job, f"old {old.location.name}", sources, Sink(feeds=(carry,))).fed
+        (carried,) = stream_tiles(job, f"old {old.location.name}", sources, Sink(feeds=(carry,))).fed
         return self._build().write(growth.after, [*carried, *runs])

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from hats_core import checks
 from hats_core.dataset.finish import Draft, Extras, Leaf, Overview, finish_table
 from hats_core.dataset.publication import Destination, is_own_summary
 from hats_core.errors import CatalogExistsError
+from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.format import layout
 from hats_core.format.parquet_writer import (
     MOST_GROUP_ROWS,
@@ -20,13 +22,11 @@ from hats_core.format.parquet_writer import (
 )
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapPieces
-from hats_core.shuffle import Outputs
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.storage import Location
-from hats_import.arguments import checks
-from hats_import.arguments.runtime import TableOptions
-from hats_import.builds.job import Job
+from hats_core.write.job import Job
+from hats_core.write.spec import TableSpec
 
 _METADATA_SHARE = 0.5  # of the memory budget
 _PAGES = (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)
@@ -41,29 +41,40 @@ class LeafWriter:
     leaf_name: str | None
     group_order_delta: int | None
 
-    def write(self, pixel: Pixel, tables: Iterable[pa.Table], outputs: Outputs) -> Leaf:
+    def write(self, pixel: Pixel, tables: Iterable[pa.Table], outputs: TaskOutputs) -> Leaf:
         path, parquet = layout.leaf_path(pixel, self.suffix, self.leaf_name), self.parquet
         if self.group_order_delta is not None:
             parquet = replace(parquet, group_order=min(pixel.order + self.group_order_delta, KEY_ORDER))
         return Leaf(path, pixel, write_parquet(outputs.add(self.folder / path), self.schema, tables, parquet))
 
 
+@dataclass(frozen=True)
+class TableChange:
+    """A table whose files are all written. Paths are from the table's own folder."""
+
+    folder: Location  #: where it will be
+    properties: Properties
+    tiles: int
+    added: tuple[str, ...]
+    removed: tuple[str, ...] = ()
+
+
 @dataclass
 class TableOutput:
-    """A claimed destination and the options for what goes there."""
+    """A claimed destination and the spec of what goes there."""
 
     job: Job
     destination: Destination
-    options: TableOptions
+    spec: TableSpec
     #: Is also shown the finished table, as for its collection's page.
-    onlooker: Callable[[Overview], None] | None = None
+    on_finished: Callable[[Overview], None] | None = None
 
     def __post_init__(self) -> None:
-        refuse_foreign_pages(self.destination, self.options.illustrations)
+        refuse_foreign_pages(self.destination, self.spec.illustrations)
 
-    def writer(self, schema: pa.Schema, sorted_by: Sequence[str], total_rows: int) -> LeafWriter:
+    def leaf_writer(self, schema: pa.Schema, sorted_by: Sequence[str], total_rows: int) -> LeafWriter:
         """Raises at once if the options do not suit the schema."""
-        options = self.options
+        options = self.spec.encoding
         if KEY_COLUMN not in schema.names:
             checks.refuse(
                 f"the table has no {KEY_COLUMN}", subtile_order_delta=options.group_order_delta is not None
@@ -73,14 +84,12 @@ class TableOutput:
             sorted_by=tuple(sorted_by) if set(sorted_by) <= set(schema.names) else (),
             group_rows=options.group_rows
             or (64 * MOST_GROUP_ROWS if by_user else group_rows_for(total_rows, schema)),
-            group_bytes=None if by_user else self.job.workspace.sizing.chunk_bytes,
+            group_bytes=None if by_user else self.job.sizing.chunk_bytes,
             overrides=options.writer_arguments,
         )
         check_options(schema, parquet)
-        suffix = options.properties.suffix
-        return LeafWriter(
-            self.destination.folder, schema, parquet, suffix, options.leaf_name, options.group_order_delta
-        )
+        suffix, name = self.spec.properties.suffix, self.spec.leaf_name
+        return LeafWriter(self.destination.folder, schema, parquet, suffix, name, options.group_order_delta)
 
     def finish(
         self,
@@ -89,28 +98,32 @@ class TableOutput:
         written: Sequence[Leaf],
         *,
         kept: Sequence[Leaf] = (),
+        removed: Sequence[str] = (),
         skymap: tuple[int, SkyMapPieces] | None = None,
-    ) -> Properties:
+    ) -> TableChange:
         """Write all that describes the table. `kept` leaves are those of an earlier state that stay."""
         for leaf in written:
             self.destination.add(leaf.path)
         leaves = sorted([*kept, *written], key=lambda leaf: leaf.pixel.start if leaf.pixel else 0)
-        options = self.options
+        options = self.spec
         extras = Extras(
             metadata=options.metadata,
             thumbnail=options.thumbnail,
             statistics=options.statistics,
             skymap_alt_orders=options.skymap_alt_orders,
-            illustrate=self._illustrate if options.illustrations or self.onlooker else None,
-            memory=int(self.job.workspace.executor.memory * _METADATA_SHARE),
+            illustrate=self._illustrate if options.illustrations or self.on_finished else None,
+            memory=int(self.job.checkpoints.executor.memory * _METADATA_SHARE),
         )
         with self.job.timed("finish"):
-            return finish_table(self.destination, Draft(properties, schema, leaves, *skymap or ()), extras)
+            draft = Draft(properties, schema, leaves, *skymap or ())
+            properties = finish_table(self.destination, draft, extras)
+        tiles, added = {leaf.pixel for leaf in leaves} - {None}, tuple(sorted(self.destination.written))
+        return TableChange(self.destination.final, properties, len(tiles), added, tuple(removed))
 
     def _illustrate(self, overview: Overview) -> dict[str, bytes]:
-        if self.onlooker:
-            self.onlooker(overview)
-        return illustrations(self.options.illustrations, overview)
+        if self.on_finished:
+            self.on_finished(overview)
+        return illustrations(self.spec.illustrations, overview)
 
 
 def illustrations(names: frozenset[str], overview: Overview) -> dict[str, bytes]:

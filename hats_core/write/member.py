@@ -14,9 +14,10 @@ from hats_core.errors import ArgumentError
 from hats_core.format.properties import Properties
 from hats_core.shuffle import SortedRun
 from hats_core.sky.pixels import Tiles
-from hats_import.builds.job import Job
-from hats_import.builds.pour import Feed
-from hats_import.builds.stored import fed_from
+from hats_core.write.job import Job
+from hats_core.write.output import TableChange
+from hats_core.write.stored import feed_from_leaves
+from hats_core.write.stream import Feed
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,18 @@ class MemberBuild(Protocol):
     def feed(self, primary: Primary) -> Feed:
         """Raises if the member cannot be made from this catalog."""
 
-    def write(self, primary: Primary, runs: list[SortedRun]) -> Properties:
+    def write(self, primary: Primary, runs: list[SortedRun]) -> TableChange:
         """Write the table from its feed's runs."""
 
 
 def build_members(
     job: Job, table: StoredTable, members: Sequence[MemberBuild], tiles: Tiles | None = None
-) -> list[Properties]:
+) -> list[TableChange]:
     """Build members from one reading of a stored catalog, or of some of its tiles."""
     primary = Primary.of(table)
-    fed = fed_from(job, "map", table, [member.feed(primary) for member in members], tiles) if members else []
+    fed = (
+        feed_from_leaves(job, "map", table, [member.feed(primary) for member in members], tiles)
+        if members
+        else []
+    )
     return [member.write(primary, runs) for member, runs in zip(members, fed, strict=True)]

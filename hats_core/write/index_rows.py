@@ -11,36 +11,44 @@ import pyarrow.compute as pc
 
 from hats_core.arrays import contiguous, empty_table, from_numpy, to_numpy
 from hats_core.convert.columns import column_paths, select
+from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, require_columns
-from hats_core.format.layout import ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.shuffle import Ordering, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel
-from hats_import.builds.pour import Feed
+from hats_core.write.spec import IndexLayout
+from hats_core.write.stream import Feed
 
 TILE_START = "_hats_tile_start"  # orders the rows of a value in an index that has no `_healpix_29`
+#: Says that an index keeps identical rows, which an append must then keep too.
+KEEPS_DUPLICATES = "hats_index_keeps_duplicates"
 _MARKS_PER_PART = 16
 
 
-@dataclass(frozen=True)
-class IndexSpec:
-    column: str
-    extras: tuple[str, ...] = ()
-    with_key: bool = True
-    with_pixel: bool = True
-    distinct: bool = True
-    part_bytes: int = 1_000_000_000
+def stored_layout(index: StoredTable) -> IndexLayout:
+    """The layout that would make this index again, whoever wrote it."""
+    schema, column = index.schema, index.properties.index_column
+    own = (KEY_COLUMN, ORDER_COLUMN, DIR_COLUMN, PIXEL_COLUMN, column)
+    extras = [field for field in schema if field.name not in own]
+    return IndexLayout(
+        column,
+        tuple(field.name for field in extras),
+        with_key=KEY_COLUMN in schema.names,
+        with_pixel=PIXEL_COLUMN in schema.names,
+        distinct=KEEPS_DUPLICATES not in index.properties and all(is_sortable(each.type) for each in extras),
+    )
 
 
 @dataclass(frozen=True)
 class IndexFeed(Feed):
     reader: LeafReader
-    spec: IndexSpec
+    spec: IndexLayout
     stored_schema: pa.Schema
 
     @classmethod
-    def of(cls, reader: LeafReader, spec: IndexSpec) -> IndexFeed:
+    def of(cls, reader: LeafReader, spec: IndexLayout) -> IndexFeed:
         require_columns([spec.column, *spec.extras], column_paths(reader.schema), "the catalog")
         own = [pa.field(KEY_COLUMN, pa.int64())] if spec.with_key and spec.column != KEY_COLUMN else []
         own += [pa.field(ORDER_COLUMN, pa.uint8()), pa.field(PIXEL_COLUMN, pa.uint64())] * spec.with_pixel
@@ -103,7 +111,7 @@ def _field(schema: pa.Schema, name: str, kind: pa.DataType) -> pa.Field:
     return pa.field(name, kind, metadata=schema.field(name).metadata if name in schema.names else None)
 
 
-def _flattened(table: pa.Table, spec: IndexSpec) -> tuple[dict[str, pa.Array], np.ndarray | None]:
+def _flattened(table: pa.Table, spec: IndexLayout) -> tuple[dict[str, pa.Array], np.ndarray | None]:
     """The extra columns, then the indexed one, with a row for each value; and the row each is from."""
     nest, values, parents = _elements(table, spec.column)
     columns = {}

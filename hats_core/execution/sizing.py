@@ -1,0 +1,57 @@
+"""How a job's memory budget is spent: on the size of its tasks, and on keeping scratch data off the disk."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from hats_core.execution.resources import MB
+
+_MOST_CHUNKS = 16  # in one task
+_LEAST_HELD_BYTES = 1 * MB  # a smaller file costs next to nothing, and lets its task be recorded
+_HOLDING_SECONDS = 30
+
+
+class Sizing(NamedTuple):
+    """What the size of a job's tasks is chosen from."""
+
+    workers: int
+    chunk_bytes: int
+
+    def task_bytes(self, remaining: float) -> float:
+        """Tasks shrink as the work runs out, so that the workers finish together."""
+        share = remaining / (3 * self.workers)
+        return min(max(share, self.chunk_bytes / 8), self.chunk_bytes * _MOST_CHUNKS)
+
+    def batches(self, weights: np.ndarray) -> list[slice]:
+        """Group neighbouring items, of so many bytes each, into tasks."""
+        ends = np.cumsum(weights)
+        found, first = [], 0
+        while first < len(ends):
+            done = ends[first - 1] if first else 0
+            last = int(np.searchsorted(ends, done + self.task_bytes(ends[-1] - done), side="right"))
+            found.append(slice(first, max(last, first + 1)))
+            first = found[-1].stop
+        return found
+
+
+class SpareMemory:
+    """Room in this process for results that would otherwise go to scratch files.
+
+    A kill loses what is held, so room is given only in a job's first half minute.
+    """
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = self._left = nbytes
+        self._deadline = time.monotonic() + _HOLDING_SECONDS
+        self._lock = threading.Lock()
+
+    def reserve(self, nbytes: int) -> bool:
+        """Take so many bytes, if they are to be had."""
+        with self._lock:
+            fits = _LEAST_HELD_BYTES <= nbytes <= self._left and time.monotonic() < self._deadline
+            self._left -= nbytes * fits
+            return fits

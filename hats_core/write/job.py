@@ -1,0 +1,165 @@
+"""One write from start to end: its lock, executor, checkpoints, clock and result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from hats_core.dataset import StoredCollection, StoredTable, open_stored
+from hats_core.dataset.journal import Swap
+from hats_core.dataset.lock import OutputLock
+from hats_core.dataset.publication import Publication, publishing
+from hats_core.execution import Executor, Progress, ProgressEvent, open_executor, progress_bars
+from hats_core.execution.checkpoints import Checkpoints, ScratchSpent, TaskOutputs
+from hats_core.execution.sizing import Sizing
+from hats_core.format import layout
+from hats_core.shuffle import Ordering, SortedRun, reduce_fan_in
+from hats_core.storage import Location, PathLike, StorageOptions
+from hats_core.write.spec import JobSpec
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """What a build made. For a collection, the counts are those of its main catalog."""
+
+    path: Path | str  #: a `Path` on a disk, and otherwise the URL
+    rows: int
+    tiles: int
+    seconds: Mapping[str, float]  #: by stage
+    rejected_rows: int = 0  #: set aside by this build
+    added_rows: int = 0  #: by an append
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """The counts of a `BuildResult`, which a swap's record keeps for the run that completes it."""
+
+    rows: int
+    tiles: int
+    rejected_rows: int = 0
+    added_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A build whose files are all written: the paths that go, from the output's root, and its counts."""
+
+    removed: Iterable[str]
+    counts: RowCounts
+
+
+@dataclass
+class Job:
+    publication: Publication
+    checkpoints: Checkpoints
+    tidy: Callable[[], None]  #: removes the scratch files and the records
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def sizing(self) -> Sizing:
+        return self.checkpoints.sizing
+
+    @property
+    def scratch(self) -> Location:
+        return self.checkpoints.scratch
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - began
+
+    def run(self, stage: str, function: Callable[[T, TaskOutputs], R], tasks: Mapping[str, T]) -> list[R]:
+        """Run the tasks, given by their digests, that no earlier run has finished."""
+        self.publication.note_begun()
+        with self.timed(stage):
+            return self.checkpoints.run(stage, function, tasks)
+
+    def discard_work(self, members: Iterable[str], suffix: str) -> None:
+        """Remove all that a failed job wrote for these folders of its output."""
+        self.tidy()
+        (self.publication.root / layout.STAGE).remove_tree()
+        for destination in map(self.publication.destination, members):
+            folder = destination.final
+            for path in folder.files() if destination.in_place else ():
+                if path in destination.written or layout.is_own_file(path, [suffix]):
+                    (folder / path).remove()
+                    while path and (folder / (path := path.rpartition("/")[0])).remove_if_empty():
+                        pass
+
+    def reduce_fan_in(
+        self, stage: str, runs: Sequence[SortedRun], ordering: Ordering, *, spend: bool = True
+    ) -> list[SortedRun]:
+        with self.timed("merge"):
+            return reduce_fan_in(self.checkpoints, f"{stage} merge", runs, ordering, spend=spend)
+
+
+def run_job(
+    spec: JobSpec,
+    identity: str,
+    build: Callable[[Job], Outcome],
+    executor: Executor | None = None,
+    show: Progress | None = None,
+) -> BuildResult:
+    """Run a build under the output's lock and publish it, or complete its swap if that was cut short.
+
+    `identity` is a digest of the build's settings and input, which tells whether such a swap is its own.
+    """
+    output, scratch, records = spec.output, spec.scratch_home / "runs", spec.records_home / "records"
+
+    def tidy() -> None:
+        if not spec.keeps_records:
+            records.remove_tree()
+        if not spec.keeps_scratch:
+            scratch.remove_tree()
+        for home in (spec.scratch_home, spec.records_home):
+            home.remove_if_empty()
+
+    def result(counts: RowCounts, seconds: Mapping[str, float]) -> BuildResult:
+        path = Path(output.url) if output.is_local else str(output)
+        return BuildResult(path, seconds=seconds, **asdict(counts))
+
+    with publishing(output, identity, tidy) as publication, ExitStack() as stack:
+        if publication.completed is not None:
+            return result(RowCounts(**publication.completed), {})
+        if not spec.resume:
+            for folder in (records, scratch):
+                folder.remove_tree()
+        executor = executor or stack.enter_context(open_executor(spec.resources))
+        if spec.progress_style is not None:
+            show = stack.enter_context(progress_bars(**spec.progress_style))
+
+        def progress(event: ProgressEvent) -> None:
+            publication.lock.check_if_late()
+            if show:
+                show(event)
+
+        job = Job(
+            publication,
+            Checkpoints(scratch, records, output, executor, progress, keeps_scratch=spec.keeps_scratch),
+            tidy,
+        )
+        outcome = None
+        while outcome is None:
+            with suppress(ScratchSpent):
+                outcome = build(job)
+        with job.timed("publish"):
+            publication.commit(outcome.removed, asdict(outcome.counts), tidy)
+        return result(outcome.counts, job.seconds)
+
+
+def open_settled(path: PathLike, storage_options: StorageOptions | None) -> StoredTable | StoredCollection:
+    """Open what a build is to add to, first completing any swap that was cut short there."""
+    location = Location.of(path, storage_options)
+    if not location.is_web and (location / layout.JOURNAL).exists():
+        with OutputLock(location):
+            if swap := Swap.pending(location):
+                swap.carry_out(location)  # its record stays, so that its own command sees that it is done
+    return open_stored(location)

@@ -1,0 +1,70 @@
+"""Write one table, with its margins and indexes, from the sources of its tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from hats_core.dataset.finish import Leaf
+from hats_core.format.skymap import SkyMapPieces
+from hats_core.sky.pixels import Tiles
+from hats_core.write.member import MemberBuild, Primary
+from hats_core.write.output import TableChange, TableOutput
+from hats_core.write.stream import Sink, TileSource, stream_tiles
+
+
+@dataclass(frozen=True)
+class TableBase:
+    """What stays of a stored table that is being changed."""
+
+    kept: Sequence[Leaf]
+    removed: Sequence[str]
+    #: Gives the new sky map from the counts of the rows written, or None if the stored one still holds.
+    skymap: Callable[[SkyMapPieces], SkyMapPieces | None]
+
+
+@dataclass(frozen=True)
+class TableContents:
+    """The rows that a table gets, and what is known of them before they are read."""
+
+    primary: Primary  #: its tiles may include some that prove to be empty
+    sources: Sequence[TileSource]
+    sorted_by: Sequence[str]
+    expected_rows: int  #: about; it chooses the size of row groups
+    skymap_order: int | None = None
+    separation_column: str | None = None  #: of an association, whose properties state its greatest value
+
+
+def write_table(
+    output: TableOutput,
+    contents: TableContents,
+    members: Sequence[MemberBuild] = (),
+    *,
+    base: TableBase | None = None,
+    stage: str = "reduce",
+) -> tuple[TableChange, list[TableChange]]:
+    """Returns the change to the table, and that to each member. Nothing is published yet."""
+    primary, order = contents.primary, contents.skymap_order if output.spec.skymap else None
+    sink = Sink(
+        output.leaf_writer(primary.schema, contents.sorted_by, contents.expected_rows),
+        tuple(member.feed(primary) for member in members),
+        None if order is None else (order, primary.reader),
+        contents.separation_column,
+    )
+    streamed = stream_tiles(output.job, stage, contents.sources, sink)
+    if contents.separation_column and streamed.leaves:
+        properties = primary.properties.replace(max_separation_arcsec=streamed.greatest)
+        primary = replace(primary, properties=properties)
+    tiles = {leaf.pixel for leaf in (*streamed.leaves, *(base.kept if base else ()))}
+    primary = replace(primary, tiles=Tiles.of(filter(None, tiles)))
+    changes = [member.write(primary, runs) for member, runs in zip(members, streamed.fed, strict=True)]
+    pieces = base.skymap(streamed.skymap) if base and order is not None else streamed.skymap
+    change = output.finish(
+        primary.properties,
+        primary.schema,
+        streamed.leaves,
+        kept=base.kept if base else (),
+        removed=base.removed if base else (),
+        skymap=None if order is None or pieces is None else (order, pieces),
+    )
+    return change, changes
