@@ -790,9 +790,15 @@ class Catalog:
             A folder or URL. With ``overwrite=True`` it may be the one that the query reads.
         catalog_name : str, optional
         as_collection : bool, default True
-            Write a collection that holds the table and its margin, rather than the table alone.
+            Write a collection that holds the table, its margins and its indexes, rather than the table alone.
+        pixel_threshold : int, optional
+            Tile the rows anew, as an import with this threshold would. By default the partitions stay.
         margin_threshold : float or None, optional
-            Arcseconds; by default as in the catalog that was opened. The margin is made afresh.
+            Arcseconds. By default, each margin of the catalog that was opened is made afresh.
+        index_columns : list of str, optional
+            By default, each index of the catalog that was opened is made afresh, if its column is kept.
+        resume : bool, default False
+            Keep what a killed or failed write of the same query left, and leave it if this one fails.
         default_columns : list of str, optional
         inherit_provenance : bool, default False
             Keep the title, creator, identifiers and the like. `addl_hats_properties` adds more.
