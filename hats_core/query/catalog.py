@@ -19,7 +19,8 @@ from hats_core.query.api.combining import Naming, Side
 from hats_core.query.api.origin import Origin
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.explode import explode_plan
-from hats_core.query.plan.mapping import Call, Mapped, query_plan
+from hats_core.query.plan.expressions import query_plan
+from hats_core.query.plan.mapping import Call, Mapped
 from hats_core.query.plan.steps import Select, WholeTiles, renamed, selected, without
 from hats_core.query.runtime import running
 from hats_core.query.runtime.running import Estimate, RunOptions, refuse_unknown, with_keys

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from hats_core.arrays import empty_table
 from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, open_stored, open_table
 from hats_core.errors import ArgumentError, require_columns
+from hats_core.expression import parse_filters
 from hats_core.query.api.origin import Margin, Origin, beside, stored_margin
 from hats_core.query.api.searches import Search
 from hats_core.query.catalog import Catalog
 from hats_core.query.plan.base import Plan
-from hats_core.query.plan.filters import ArrowFilter
+from hats_core.query.plan.expressions import filter_plan
+from hats_core.query.plan.reductions import visible_schema
 from hats_core.query.plan.sources import IndexScan, Scan
 from hats_core.query.plan.steps import selected
 from hats_core.query.runtime.running import refuse_unknown
-from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location, PathLike, StorageOptions
 
 
@@ -63,7 +63,9 @@ def open_catalog(
     origin = Origin(
         source, table.properties, table, collection, _margin_opener(table, collection, margin_cache)
     )
-    plan = _filtered(source, filters) if filters is not None else source
+    plan: Plan = source
+    if filters is not None:
+        plan = filter_plan(plan, parse_filters(filters, visible_schema(plan.shape)))
     if (names := _chosen_columns(table, columns)) is not None:
         plan = selected(plan, names)
     catalog = Catalog(plan, origin, table.properties)
@@ -93,26 +95,6 @@ def _chosen_columns(table: StoredTable, columns: Any) -> list[str] | None:
         defaults = defaults or table.schema.names
         names = [each for name in names for each in (defaults if name is ... else [name])]
     return [*names, *(table.reader.position_columns or ())]
-
-
-def _filtered(plan: Plan, filters: Sequence[Any]) -> Plan:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        terms = [term for each in filters for term in ([each] if isinstance(each[0], str) else each)]
-        names = tuple(dict.fromkeys(term[0] for term in terms if term[0] != KEY_COLUMN))
-        require_columns(names, plan.shape.schema.names, "the catalog")
-        condition = pq.filters_to_expression(list(filters))
-        empty_table(plan.shape.result_schema).filter(condition)
-    except ArgumentError:
-        raise
-    except (pa.ArrowException, TypeError, ValueError, IndexError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise ArgumentError(
-            f"filters must be a list like [('mag', '<', 19)] that fits the columns: {reason}."
-        ) from None
-    return ArrowFilter(plan, condition, names)
 
 
 def _margin_opener(

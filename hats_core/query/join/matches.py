@@ -66,7 +66,7 @@ class Match(Pairing):
 
     def _left_request(self, request: Request) -> Request:
         if self.one_to_one:  # a row that a later step drops is a rival all the same
-            request = replace(request, bounds=(), shared=True)
+            request = replace(request, conditions=(), shared=True)
         return replace(request, positions=True)
 
     def _partners(self, search: PartnerSearch) -> Partners | None:

@@ -121,7 +121,9 @@ class Pairing(Plan):
             request.ranges,
             left_columns,
             request.positions,
-            tuple(each for each in request.bounds if each.column in self.left.shape.schema.names),
+            tuple(
+                each for each in request.conditions if set(each.columns) <= set(self.left.shape.schema.names)
+            ),
             shared=request.shared or tile not in self.left.tiles,
         )
         chunks = batched(self.left.read(self._left_request(wanted), workspace), workspace.chunk_bytes // 2)

@@ -18,7 +18,7 @@ import pyarrow as pa
 from hats_core.arrays import Ints, from_numpy
 from hats_core.convert.columns import select
 from hats_core.errors import ArgumentError
-from hats_core.query.plan.bounds import Bounds
+from hats_core.expression import Node
 from hats_core.query.plan.rows import Rows
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.healpix import KEY_COLUMN
@@ -86,8 +86,8 @@ class Request:
     ranges: Ints
     columns: tuple[str, ...]
     positions: bool = False
-    #: The rest only saves work. Rows outside the bounds may be left out.
-    bounds: tuple[Bounds, ...] = ()
+    #: The rest only saves work. Rows that fail one of these may be left out.
+    conditions: tuple[Node, ...] = ()
     #: Rows farther than this many arcseconds from this cell may be left out, so a margin may serve.
     around: tuple[Pixel, float] | None = None
     #: Neighbouring tasks are likely to want some of the same rows.

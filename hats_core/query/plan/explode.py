@@ -58,10 +58,8 @@ class Explode(Step):
         return (*kept, *(f"{self.column}.{name}" for name in fields or list(self._new_fields)[:1]))
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        bounds = tuple(
-            each for each in request.bounds if self.shape.column_of(each.column) not in self._new_names
-        )
-        wider = replace(request, columns=self._child_paths(request.columns), bounds=bounds)
+        kept = tuple(each for each in request.conditions if self._new_names.keys().isdisjoint(each.columns))
+        wider = replace(request, columns=self._child_paths(request.columns), conditions=kept)
         for rows in self.child.read(wider, workspace):
             lists = _lists_of(rows.table, self.column)
             lengths = list_lengths(lists[0][1])

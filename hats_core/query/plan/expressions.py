@@ -1,244 +1,254 @@
-"""Understand a `query` expression: which columns it uses, and what it plainly says. pandas does the rest."""
+"""Steps that evaluate an expression: to keep rows, to keep elements of a nest, or to add a column."""
 
 from __future__ import annotations
 
-import ast
-import math
-import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Mask
-from hats_core.convert.columns import column_paths, nested_fields
-from hats_core.convert.frames import to_column, to_frame
-from hats_core.errors import ArgumentError, require_columns
-from hats_core.query.plan.base import Shape
-from hats_core.query.plan.bounds import Bounds, may_pass
+from hats_core.arrays import Column, Ints, empty_table, from_numpy
+from hats_core.errors import ArgumentError
+from hats_core.expression import Node, Statistics, may_pass, parse_expression, row_mask
+from hats_core.expression.evaluation import Evaluator
+from hats_core.expression.kernels import to_mask
+from hats_core.expression.nests import Nest, element_fields
+from hats_core.expression.operators import check_condition
+from hats_core.expression.tree import Call, Reference, split_conjunction
+from hats_core.query.plan.base import Plan, Request, Shape, Step, typical_bytes
+from hats_core.query.plan.reductions import (
+    bind_reductions,
+    resolve_reductions,
+    stored_paths,
+    visible_schema,
+    visible_table,
+)
 from hats_core.query.plan.rows import Rows
+from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.sky.pixels import Tiles, merge_ranges
+from hats_core.sky.ranges import intersect
 
-_TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|[&|@]""")
-_QUOTED = "_quoted_name_"
-_CONSTANTS = {"inf", "Inf", "True", "False", "None"}
-_INDEX_NAMES = {KEY_COLUMN, "index"}
-# Methods whose answer for a row depends on that row alone. Any other, such as `mean`, sees a whole partition.
-_ROW_METHODS = {
-    *("isna", "isnull", "notna", "notnull", "between", "abs", "round", "str", "contains", "startswith"),
-    *("endswith", "lower", "upper", "strip", "len", "match", "fullmatch", "isin"),
-}
-_FLIPPED: dict[type, type] = {
-    ast.Lt: ast.Gt,
-    ast.LtE: ast.GtE,
-    ast.Gt: ast.Lt,
-    ast.GtE: ast.LtE,
-    ast.Eq: ast.Eq,
-}
+if TYPE_CHECKING:
+    from hats_core.query.runtime.running import QueryRun
 
 
-class _Condition(NamedTuple):
-    """What is known of a condition without pandas. Only a column compared with constants has either."""
+def _suit_scan(conditions: Iterable[Node]) -> tuple[Node, ...]:
+    """The conditions that a scan can test cheaply, on the columns that it stores."""
+    return tuple(
+        each
+        for each in conditions
+        if each.columns
+        and KEY_COLUMN not in each.columns
+        and not each.reductions
+        and not any(isinstance(node, Call) and node.function == "pandas" for node in each.walk())
+    )
 
-    outer: Bounds | None = None  #: no row outside these meets it
-    inner: Bounds | None = None  #: every row within these does
+
+def _set_column(table: pa.Table, field: pa.Field, values: Column) -> pa.Table:
+    if not table.num_columns:  # it may not know its number of rows
+        return pa.Table.from_arrays([values], schema=pa.schema([field]))
+    place = table.schema.get_field_index(field.name)
+    return table.append_column(field, values) if place < 0 else table.set_column(place, field, values)
 
 
-@dataclass(frozen=True)
-class Expression:
-    text: str
-    columns: tuple[str, ...]
-    uses_keys: bool
-    by_row: bool  #: whether each row's fate depends on that row alone
-    bounds: tuple[Bounds, ...]  #: a row that fails one of these is dropped
-    sure: tuple[Bounds, ...]  #: if there are any, a row within them all is kept
-    nest: str | None = None  #: the nested column whose elements it filters, if it keeps every row
+@dataclass(frozen=True, eq=False)
+class ExpressionStep(Step):
+    """Any reductions in the expression are computed in a first pass."""
 
-    @classmethod
-    def parse(cls, text: str, shape: Shape) -> Expression:
-        """Raises `ArgumentError` unless the expression is sound for these columns."""
-        tree = _syntax_tree(text)
-        called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
-        names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and id(node) not in called]
-        columns = set(shape.schema.names)
-        require_columns(set(names) - _CONSTANTS - _INDEX_NAMES, shape.schema.names, "the catalog")
-        outer, inner = zip(*_conditions(tree, shape.schema), strict=True)
-        unchecked = cls(
-            text,
-            tuple(name for name in dict.fromkeys(names) if name in columns),
-            bool(_INDEX_NAMES & set(names) - columns),
-            all([_is_by_row(node, shape.schema, called) for node in ast.walk(tree)]),  # noqa: C419
-            tuple(filter(None, outer)),
-            inner if all(inner) else (),
+    node: Node
+
+    @property
+    def needs_preparing(self) -> bool:
+        return bool(self.node.reductions) or super().needs_preparing
+
+    def prepared(self, ranges: Ints, run: QueryRun) -> Plan:
+        ready = super().prepared(ranges, run)
+        return ready._changed(node=resolve_reductions([self.node], run)[0]) if self.node.reductions else ready
+
+    def _child_request(self, request: Request) -> Request:
+        return request.also(stored_paths(self.node, self.child.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Query(ExpressionStep):
+    """The rows for which a condition is true."""
+
+    @property
+    def _tests_keys(self) -> bool:
+        return KEY_COLUMN in self.node.columns and self.shape.placed
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        tiles = self.child.tiles
+        if not self._tests_keys:
+            return tiles
+        keys = Statistics(from_numpy(tiles.starts), from_numpy(tiles.ends - 1))
+        return tiles.select(may_pass([self.node], {KEY_COLUMN: keys}, len(tiles)))
+
+    @cached_property
+    def cover(self) -> Ints:
+        cover = self.child.cover
+        return intersect(merge_ranges(self.tiles.ranges), cover) if self._tests_keys else cover
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        wanted = self.shape.columns_of(request.columns)
+        inner = replace(
+            self._child_request(request),
+            ranges=intersect(request.ranges, self.cover) if self._tests_keys else request.ranges,
+            conditions=_suit_scan(split_conjunction(self.node)) + request.conditions,
         )
-        return replace(unchecked, nest=unchecked._try(shape.schema))
-
-    def _try(self, schema: pa.Schema) -> str | None:
-        """Evaluate on no rows, and on a made-up one, since pandas checks types only against values."""
-        import pandas as pd
-
-        # nested-pandas always passes this keyword. Tasks are threads, so no block can scope a filter.
-        warnings.filterwarnings("ignore", "The inplace keyword in NestedFrame.eval", DeprecationWarning)
-        schema = pa.schema(schema.field(name) for name in self.columns)
-        try:
-            frame = to_frame(schema.empty_table(), np.empty(0, np.int64))
-            answer = frame.eval(self.text)
-            if not np.ndim(answer) or not pd.api.types.is_bool_dtype(answer.dtype):
-                raise ValueError("it is no condition that is true or false for each row")
-            frame.query(self.text)
-        except Exception as error:
-            raise self._refusal(error) from None
-        try:
-            sample = pa.Table.from_arrays([_one_value(field.type) for field in schema], schema=schema)
-            to_frame(sample, np.zeros(1, np.int64)).eval(self.text)
-        except (TypeError, NotImplementedError) as error:
-            raise self._refusal(error) from None
-        except (ValueError, ArithmeticError, LookupError):
-            pass  # the made-up value may be at fault
-        return getattr(answer, "nest_name", None)
-
-    def _refusal(self, error: Exception) -> ArgumentError:
-        return ArgumentError(f"The expression {self.text!r} cannot be used: {str(error).rstrip('.')}.")
-
-    def apply(self, rows: Rows) -> Rows:
-        """The rows, or the elements of a nested column, for which the expression is true."""
-        if self.nest:
-            place = rows.table.schema.get_field_index(self.nest)
-            field, kept = rows.table.field(place), self._evaluate(rows)
-            return rows.with_table(rows.table.set_column(place, field, to_column(kept, field.type)))
-        if not (self.by_row and self.bounds):
-            return rows.select(_true(self._evaluate(rows)))
-        # pandas takes many times as long over a row, so it sees only those that the bounds leave in doubt.
-        kept = may_pass(rows.table, self.bounds)
-        doubtful = kept & ~may_pass(rows.table, self.sure) if self.sure else kept.copy()
-        if doubtful.any():
-            kept[doubtful] = _true(self._evaluate(rows.only(self.columns, positions=False).select(doubtful)))
-        return rows.select(kept)
-
-    def _evaluate(self, rows: Rows) -> Any:
-        frame = to_frame(rows.table.select(list(self.columns)), rows.keys if self.uses_keys else None)
-        try:
-            return frame.query(self.text)[self.nest] if self.nest else frame.eval(self.text)
-        except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
-            raise self._refusal(error) from None
+        for rows in self.child.read(inner, workspace):
+            kept = row_mask(self.node, visible_table(rows))
+            if kept.any():
+                yield rows.only(wanted, positions=request.positions).select(kept)
 
 
-def _true(answer: Any) -> Mask:
-    return answer if isinstance(answer, np.ndarray) else answer.to_numpy(dtype=bool, na_value=False)
+@dataclass(frozen=True, eq=False)
+class ElementQuery(ExpressionStep):
+    """Every row, with those elements of a nested column for which a condition is true."""
+
+    @property
+    def column(self) -> str:
+        assert self.node.nest
+        return self.node.nest
+
+    @cached_property
+    def shape(self) -> Shape:
+        table = empty_table(self.child.shape.schema)
+        nest = Nest(self.column, table[self.column])
+        schema = self._replace(table, nest.filter_elements(nest.counts > 0)).schema
+        return replace(self.child.shape, schema=schema)
+
+    def _replace(self, table: pa.Table, values: pa.Array) -> pa.Table:
+        return _set_column(table, table.field(self.column).with_type(values.type).with_nullable(True), values)
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        wanted = self.shape.columns_of(request.columns)
+        others = tuple(each for each in request.conditions if self.column not in each.columns)
+        request = replace(request, conditions=others)
+        if self.column not in wanted:
+            yield from self.child.read(request, workspace)
+            return
+        for rows in self.child.read(self._child_request(request), workspace):
+            evaluator = Evaluator(visible_table(rows), self.column)
+            values = evaluator.nest.filter_elements(to_mask(evaluator.evaluate(self.node)))
+            yield rows.with_table(self._replace(rows.table.select(wanted), values))
+
+    def count(self, ranges: Ints, *, surely: bool) -> int:
+        return self.child.count(ranges, surely=surely)
 
 
-def _syntax_tree(text: str) -> ast.expr:
-    """As pandas reads it: `&` and `|` bind like `and` and `or`, and backticks quote a name."""
-    if not isinstance(text, str):
-        raise ArgumentError(f"A query is a text such as 'mag < 19', not {text!r}.")
-    quoted: dict[str, str] = {}
+@dataclass(frozen=True, eq=False)
+class Assign(ExpressionStep):
+    """A column, or a field of a nested one, added or replaced."""
 
-    def plain(match: re.Match[str]) -> str:
-        token = match[0]
-        if token == "@":
-            raise ArgumentError(
-                f"The expression {text!r} uses @ for a variable. Put in its value, as an f-string does."
-            )
-        if token[0] == "`":
-            quoted[name := f"{_QUOTED}{len(quoted)}"] = token[1:-1]
-            return name
-        return {"&": " and ", "|": " or "}.get(token, token)
+    column: str
+    field: str | None = None
 
-    try:
-        tree = ast.parse(_TOKENS.sub(plain, text).strip(), mode="eval").body
-    except SyntaxError as error:
+    @property
+    def path(self) -> str:
+        return self.column if self.field is None else f"{self.column}.{self.field}"
+
+    @cached_property
+    def shape(self) -> Shape:
+        table = empty_table(self.child.shape.schema)
+        values = pa.nulls(0, self.node.type)
+        if self.field is not None:
+            values = Nest(self.column, table[self.column]).set_field(self.field, values)
+        return replace(self.child.shape, schema=self._store(table, values).schema)
+
+    def _store(self, table: pa.Table, values: Column) -> pa.Table:
+        """A plain copy keeps its unit and description, and so does a nested column that gains a field."""
+        schema, node = self.child.shape.schema, self.node
+        is_copy = isinstance(node, Reference) and node.path in schema.names
+        like = self.column if self.field is not None else str(node) if is_copy else None
+        field = pa.field(
+            self.column, values.type, metadata=None if like is None else schema.field(like).metadata
+        )
+        return _set_column(table, field, values)
+
+    def _is_in(self, path: str) -> bool:
+        return path in (self.path, self.column) or (
+            self.field is None and self.shape.column_of(path) == self.column
+        )
+
+    def _inputs_for(self, paths: Sequence[str]) -> tuple[str, ...]:
+        if not any(map(self._is_in, paths)):
+            return tuple(paths)
+        kept = [path for path in paths if not self._is_in(path) or (self.field and path == self.column)]
+        needed = [*kept, *stored_paths(self.node, self.child.shape)]
+        if self.field is not None and self.column not in self.child.shape.columns_of(needed):
+            first = element_fields(self.child.shape.schema.field(self.column).type)[0]
+            needed.append(f"{self.column}.{first.name}")  # for the number of elements in each row
+        return tuple(dict.fromkeys(needed))
+
+    def _translate(self, conditions: Iterable[Node]) -> Iterator[Node]:
+        """The conditions in terms of the columns before this step, where that can be done."""
+        for each in conditions:
+            own = [leaf for leaf in each.references if leaf.column == self.column]
+            if not own:
+                yield each
+            elif self.field is None and all(leaf.field is None for leaf in own):
+                yield each.rewrite(lambda leaf: self.node if leaf in own else leaf)  # noqa: B023
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        wanted, is_needed = self.shape.columns_of(request.columns), any(map(self._is_in, request.columns))
+        conditions = _suit_scan(self._translate(request.conditions))
+        inner = replace(request, columns=self._inputs_for(request.columns), conditions=conditions)
+        for rows in self.child.read(inner, workspace):
+            if is_needed:
+                evaluator = Evaluator(visible_table(rows), None if self.field is None else self.column)
+                values = evaluator.evaluate(self.node)
+                values = values if self.field is None else evaluator.nest.set_field(self.field, values)
+                rows = rows.with_table(self._store(rows.table, values).select(wanted))
+            yield rows
+
+    def count(self, ranges: Ints, *, surely: bool) -> int:
+        return self.child.count(ranges, surely=surely)
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        if self.field is not None:
+            return self.child.row_bytes(self._inputs_for(columns))
+        others = [path for path in columns if not self._is_in(path)]
+        return self.child.row_bytes(others) + typical_bytes(self.node.type) * (len(others) < len(columns))
+
+    def stored_name(self, column: str) -> str | None:
+        return None if self._is_in(column) else self.child.stored_name(column)
+
+
+def filter_plan(plan: Plan, condition: Node) -> Plan:
+    """Keep the rows, or the elements, that meet a condition on the plan's columns."""
+    condition = bind_reductions(check_condition(condition), plan)
+    if not condition.nest:
+        return Query(plan, condition)
+    if on_rows := [each for each in split_conjunction(condition) if not each.nest and each.columns]:
         raise ArgumentError(
-            f"The expression {text!r} cannot be read ({error.msg}). Write it as in pandas, such as "
-            "\"mag < 19 and kind == 'star'\", with unusual names in backticks."
-        ) from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = quoted.get(node.id, node.id)
-        elif isinstance(node, ast.Attribute):
-            node.attr = quoted.get(node.attr, node.attr)
-    return tree
+            f"The condition on {on_rows[0].paths[0]!r} chooses rows, and the rest chooses elements of "
+            f"{condition.nest!r}. Use a separate query for each."
+        )
+    return ElementQuery(plan, condition)
 
 
-def _is_by_row(node: ast.AST, schema: pa.Schema, called: set[int]) -> bool:
-    """Also raises for an unknown field of a nested column."""
-    if isinstance(node, ast.Attribute):
-        owner = node.value.id if isinstance(node.value, ast.Name) else None
-        if owner in schema.names and nested_fields(schema.field(owner).type) and id(node) not in called:
-            require_columns([f"{owner}.{node.attr}"], column_paths(schema), "the catalog")
-            return True
-        return node.attr in _ROW_METHODS
-    if isinstance(node, ast.Compare):
-        pairs = zip(node.ops, node.comparators, strict=True)
-        return all(_literal(value) is not None for op, value in pairs if isinstance(op, ast.In | ast.NotIn))
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "isin":
-        return all(_literal(value) is not None for value in [*node.args, *node.keywords])
-    return not isinstance(node, ast.Subscript)
+def query_plan(plan: Plan, text: str) -> Plan:
+    return filter_plan(plan, parse_expression(text, visible_schema(plan.shape), condition=True))
 
 
-def _literal(node: Any) -> Any:
-    try:
-        return ast.literal_eval(node)
-    except (ValueError, TypeError):
-        return None
-
-
-def _conditions(node: ast.expr, schema: pa.Schema) -> Iterator[_Condition]:
-    """One for each part of an expression that must be true for the whole to be."""
-    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
-        for part in node.values:
-            yield from _conditions(part, schema)
-    elif isinstance(node, ast.Compare):
-        terms = [node.left, *node.comparators]
-        for left, op, right in zip(terms, map(type, node.ops), terms[1:], strict=False):
-            if not isinstance(left, ast.Name) and op in _FLIPPED:
-                left, op, right = right, _FLIPPED[op], left
-            if isinstance(left, ast.Name) and left.id in schema.names:
-                yield _comparison(schema.field(left.id), op, _literal(right))
-            else:
-                yield _Condition()
-    else:
-        yield _Condition()
-
-
-def _comparison(field: pa.Field, op: type, value: Any) -> _Condition:
-    values = list(value) if op is ast.In and isinstance(value, list | tuple) else [value]
-    spans = [_span(each, field.type) for each in values]
-    if not (known := sorted(span for span in spans if span)) or len(known) < len(spans):
-        return _Condition()
-    (low, high), is_text = known[0], type(values[0]) is str
-    if op in (ast.Eq, ast.In):
-        bounds = Bounds(field.name, known, pa.array(values, field.type) if is_text else None)
-        return _Condition(bounds, bounds if is_text or low == known[-1][1] else None)
-    if op not in _FLIPPED:
-        return _Condition()
-    below = op in (ast.Lt, ast.LtE)
-    outer = Bounds(field.name, [(None, high) if below else (low, None)])
-    if is_text:
-        return _Condition(outer)
-    step = int(low == high and op in (ast.Lt, ast.Gt))  # to the next whole number
-    return _Condition(outer, Bounds(field.name, [(None, low - step) if below else (high + step, None)]))
-
-
-def _span(value: Any, kind: pa.DataType) -> tuple[Any, Any] | None:
-    """The stored values that may count as equal to a constant, however either is rounded to compare them."""
-    if type(value) is str and kind in (pa.string(), pa.large_string()):
-        return value, value
-    if type(value) is int and pa.types.is_integer(kind):
-        return value, value
-    is_number = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
-    if type(value) in (int, float) and is_number and abs(value) < 1e38 and math.isfinite(value):
-        rounding = abs(value) * 2e-7 + 1e-44
-        return value - rounding, value + rounding
-    return None
-
-
-def _one_value(kind: pa.DataType) -> pa.Array:
-    if pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string()):
-        try:
-            return pa.array([1]).cast(kind)
-        except pa.ArrowException:
-            pass
-    return pa.nulls(1, kind)
+def assign_plan(plan: Plan, name: str, node: Node) -> Assign:
+    """Give a column or a `nest.field` the values of a node on the plan's columns."""
+    shape = plan.shape
+    if name == KEY_COLUMN or name in (shape.position_columns or ()):
+        raise ArgumentError(f"{name!r} says where a row lies, so it cannot be assigned. Choose another name.")
+    nests = [f.name for f in shape.schema if name.startswith(f"{f.name}.") and element_fields(f.type)]
+    nest = max(nests, key=len) if nests and name not in shape.schema.names else None
+    if node.nest not in (None, nest):
+        raise ArgumentError(
+            f"{name!r} cannot hold a value for each element of {node.nest!r}. "
+            f"Assign to a field of it, as in assign(**{{'{node.nest}.{name.rpartition('.')[2]}': ...}})."
+        )
+    if pa.types.is_null(node.type) or name in ("", f"{nest}."):
+        raise ArgumentError(f"A new column needs a name and a type, and {name!r} = {node} lacks one.")
+    node = bind_reductions(node, plan)
+    return Assign(plan, node, name) if nest is None else Assign(plan, node, nest, name[len(nest) + 1 :])

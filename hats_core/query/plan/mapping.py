@@ -15,8 +15,6 @@ from hats_core.convert.frames import to_frame, to_table
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, listed
 from hats_core.query.plan.base import Plan, Request, Shape, Step, typical_bytes
-from hats_core.query.plan.expressions import Expression
-from hats_core.query.plan.filters import Query
 from hats_core.query.plan.rows import Rows, concatenate
 from hats_core.query.plan.tile_reader import keys_in_tile, keys_of
 from hats_core.query.plan.workspace import Workspace
@@ -31,24 +29,6 @@ def _whole_tile(plan: Plan, tile: Pixel, request: Request, workspace: Workspace)
     whole = Request(pixel_to_ranges(tile), request.columns, request.positions)
     parts = list(plan.read(whole, workspace))
     return concatenate(parts) if parts else None
-
-
-@dataclass(frozen=True, eq=False)
-class PartitionQuery(Query):
-    """An expression that looks at other rows of the partition, as `mag < mag.mean()` does."""
-
-    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        for tile in self.tiles_in(request.ranges):
-            if rows := _whole_tile(self.child, tile, request.also(self.expression.columns), workspace):
-                rows = self._apply(rows).only(
-                    self.shape.columns_of(request.columns), positions=request.positions
-                )
-                yield from filter(len, [rows.within(request.ranges) if self.shape.placed else rows])
-
-
-def query_plan(plan: Plan, text: str) -> Plan:
-    expression = Expression.parse(text, plan.shape)
-    return (Query if expression.by_row else PartitionQuery)(plan, expression)
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints
+from hats_core.arrays import Ints, empty_table
 from hats_core.convert.columns import column_paths, nested_fields, select
 from hats_core.errors import ArgumentError, require_columns
+from hats_core.expression import Node
+from hats_core.expression.nests import rename_fields
+from hats_core.expression.tree import Reference
 from hats_core.query.plan.base import Plan, Request, Shape, Step
 from hats_core.query.plan.rows import Rows
 from hats_core.query.plan.workspace import Workspace
@@ -56,6 +59,8 @@ class Select(Step):
 @dataclass(frozen=True, eq=False)
 class Rename(Step):
     old_names: Mapping[str, str]  #: for every column, by its new name
+    #: For some nested columns, by their old names, the new names of some fields.
+    new_fields: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @cached_property
     def shape(self) -> Shape:
@@ -63,7 +68,7 @@ class Rename(Step):
         positions = shape.position_columns
         return replace(
             shape,
-            schema=pa.schema(field.with_name(new[field.name]) for field in shape.schema),
+            schema=self._rename(empty_table(shape.schema)).schema.remove_metadata(),
             position_columns=positions and (new[positions[0]], new[positions[1]]),
         )
 
@@ -71,17 +76,37 @@ class Rename(Step):
     def _new_names(self) -> dict[str, str]:
         return {old: new for new, old in self.old_names.items()}
 
+    def _rename(self, table: pa.Table) -> pa.Table:
+        for name, new_names in self.new_fields.items():
+            if (place := table.schema.get_field_index(name)) >= 0:
+                column = rename_fields(table.column(place), new_names)
+                table = table.set_column(place, table.field(place).with_type(column.type), column)
+        return table.rename_columns([self._new_names[name] for name in table.column_names])
+
+    def _old_field(self, old_column: str, name: str) -> str:
+        return next((old for old, new in self.new_fields.get(old_column, {}).items() if new == name), name)
+
     def _old(self, path: str) -> str:
         column = self.shape.column_of(path)
-        return self.old_names[column] + path[len(column) :]
+        old = self.old_names[column]
+        return old if path == column else f"{old}.{self._old_field(old, path[len(column) + 1 :])}"
+
+    def _restore(self, leaf: Node) -> Node:
+        if not isinstance(leaf, Reference):
+            return leaf
+        old = self.old_names[leaf.column]
+        return replace(leaf, column=old, field=leaf.field and self._old_field(old, leaf.field))
+
+    def carry(self, leaf: Reference) -> Reference:
+        """What a column or a field of the child is called after this step."""
+        name = leaf.field and self.new_fields.get(leaf.column, {}).get(leaf.field, leaf.field)
+        return replace(leaf, column=self._new_names[leaf.column], field=name)
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        bounds = tuple(each._replace(column=self._old(each.column)) for each in request.bounds)
-        request = replace(request, columns=tuple(map(self._old, request.columns)), bounds=bounds)
+        conditions = tuple(each.rewrite(self._restore) for each in request.conditions)
+        request = replace(request, columns=tuple(map(self._old, request.columns)), conditions=conditions)
         for rows in self.child.read(request, workspace):
-            yield rows.with_table(
-                rows.table.rename_columns([self._new_names[n] for n in rows.table.column_names])
-            )
+            yield rows.with_table(self._rename(rows.table))
 
     def count(self, ranges: Ints, *, surely: bool) -> int:
         return self.child.count(ranges, surely=surely)
@@ -177,16 +202,38 @@ def without(plan: Plan, names: Sequence[str], *, must_exist: bool) -> Plan:
     schema = plan.shape.schema
     require_columns(names if must_exist else (), column_paths(schema), "the catalog")
     kept = []
-    for field in (field for field in schema if field.name not in names):
-        paths = [f"{field.name}.{inner.name}" for inner in nested_fields(field.type)]
-        kept += [path for path in paths if path not in names] if set(paths) & set(names) else [field.name]
+    for column in (each for each in schema if each.name not in names):
+        paths = [f"{column.name}.{inner.name}" for inner in nested_fields(column.type)]
+        kept += [path for path in paths if path not in names] if set(paths) & set(names) else [column.name]
     return selected(plan, kept)
 
 
 def renamed(plan: Plan, new_names: Mapping[str, str]) -> Plan:
-    names = plan.shape.schema.names
-    require_columns(new_names, names, "the catalog")
-    old_names = {new_names.get(name, name): name for name in names}
-    if len(old_names) < len(names) or KEY_COLUMN in set(old_names) - set(names):
+    """New names for columns and `nest.field`s. That of a field may begin with its nest's, or not."""
+    schema = plan.shape.schema
+    require_columns(new_names, column_paths(schema), "the catalog")
+    if unnamed := [old for old, new in new_names.items() if not isinstance(new, str)]:
+        raise ArgumentError(f"The new name of {unnamed[0]!r} must be a text, not {new_names[unnamed[0]]!r}.")
+    old_names = {new_names.get(name, name): name for name in schema.names}
+    if len(old_names) < len(schema.names) or KEY_COLUMN in set(old_names) - set(schema.names):
         raise ArgumentError("Two columns would have the same name. Choose others.")
-    return plan if all(new == old for new, old in old_names.items()) else Rename(plan, old_names)
+    nests = plan.shape.columns_of(path for path in new_names if path not in schema.names)
+    new_fields = {nest: _name_fields(schema.field(nest), new_names) for nest in nests}
+    is_same = not new_fields and all(new == old for new, old in old_names.items())
+    return plan if is_same else Rename(plan, old_names, new_fields)
+
+
+def _name_fields(nest: pa.Field, new_names: Mapping[str, str]) -> dict[str, str]:
+    names = {}
+    for inner in nested_fields(nest.type):
+        name = new_names.get(path := f"{nest.name}.{inner.name}", path)
+        owners = [each for each in (nest.name, new_names.get(nest.name)) if name.startswith(f"{each}.")]
+        if "." in name and not owners:
+            raise ArgumentError(
+                f"{path!r} cannot become {name!r}, since a field stays in its nested column. "
+                f"Give it a name such as '{nest.name}.{name.rpartition('.')[2]}'."
+            )
+        names[inner.name] = name.removeprefix(f"{owners[0]}.") if owners else name
+    if len(set(names.values())) < len(names):
+        raise ArgumentError(f"Two fields of {nest.name!r} would have the same name. Choose others.")
+    return names

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, groupby, product
@@ -14,9 +15,9 @@ import pyarrow as pa
 from hats_core.arrays import Ints, is_ascending, to_numpy
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import CatalogError
+from hats_core.expression import Statistics, may_pass, passing_rows
 from hats_core.format.parquet import ParquetSource
 from hats_core.query.plan.base import Request
-from hats_core.query.plan.bounds import may_pass
 from hats_core.query.plan.rows import Rows, concatenate
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky import healpix
@@ -72,14 +73,24 @@ class TileReader:
             if not self._has_keys and self.reader.cell_column:
                 near = source.groups_touching(around_ranges(self.request.ranges, 0), *self.reader.cell_column)
                 wanted &= np.isin(source.groups, near)
-            for bounds in self.request.bounds:
-                wanted &= np.array([bounds.may_overlap(s) for s in source.statistics(bounds.column)], bool)
+            wanted &= may_pass(self.request.conditions, self._statistics(source), len(wanted))
             found += [
                 Group(source, number, start, end, source.group_bytes(number, self._columns))
                 for number, (start, end) in zip(
                     np.flatnonzero(wanted).tolist(), spans[wanted].tolist(), strict=True
                 )
             ]
+        return found
+
+    def _statistics(self, source: ParquetSource) -> dict[str, Statistics]:
+        """The row groups' bounds on the numbers and text that the conditions use."""
+        found = {}
+        for leaf in (leaf for each in self.request.conditions for leaf in each.references if not leaf.field):
+            if pa.types.is_integer(leaf.type) or leaf.type in (pa.float32(), pa.float64(), pa.string()):
+                known = source.statistics(leaf.column)
+                with suppress(ValueError, TypeError):  # another type, or text cut within a letter
+                    least, greatest = ([s and getattr(s, end) for s in known] for end in ("min", "max"))
+                    found[leaf.path] = Statistics(pa.array(least, leaf.type), pa.array(greatest, leaf.type))
         return found
 
     def _spans(self, source: ParquetSource) -> Ints:
@@ -94,7 +105,7 @@ class TileReader:
     def read(self, sources: Sequence[ParquetSource], workspace: Workspace) -> Iterator[Rows]:
         shared = self.request.shared
         for groups in _batches(self.groups(sources), 0 if shared else workspace.chunk_bytes):
-            if self.request.bounds and not shared:
+            if self.request.conditions and not shared:
                 groups = list(dropwhile(lambda group: self._proves_useless(group, workspace), groups))
             if not groups:
                 continue
@@ -109,13 +120,14 @@ class TileReader:
 
     def _proves_useless(self, group: Group, workspace: Workspace) -> bool:
         """Whether the bounded columns alone show that no row is wanted, which spares reading the rest."""
-        bounds = self.request.bounds
-        columns = list(dict.fromkeys(each.column for each in bounds))
+        conditions = self.request.conditions
+        columns = list(dict.fromkeys(path for each in conditions for path in each.paths))
         return (
             bool(ranges_hold(np.array(group.start), np.array(group.end), self.request.ranges))
             and group.source.group_bytes(group.number, columns) <= _PROBE_SHARE * group.nbytes
             and not any(
-                may_pass(table, bounds).any() for table, _ in self._chunks([group], columns, workspace)
+                passing_rows(conditions, table).any()
+                for table, _ in self._chunks([group], columns, workspace)
             )
         )
 
