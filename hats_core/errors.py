@@ -31,6 +31,10 @@ class CatalogExistsError(CatalogError, FileExistsError):
     """A finished catalog is in the way of a new one."""
 
 
+class VersionError(CatalogError):
+    """A version does not exist, or was pruned."""
+
+
 class StorageError(HatsError, OSError):
     """A disk, store or server failed or refused."""
 

@@ -3,24 +3,36 @@
 from dataclasses import dataclass, field
 
 from hats_core.dataset.finding import find_properties
-from hats_core.dataset.table import StoredTable
+from hats_core.dataset.table import OpenedVersion, StoredTable
 from hats_core.errors import CatalogError
 from hats_core.format.properties import Properties
 from hats_core.storage import Location
 
-_MAIN_KINDS = ("object", "source", "map", "association")
+MAIN_KINDS = ("object", "source", "map", "association")
 
 
 @dataclass(frozen=True, eq=False)
 class StoredCollection:
     location: Location
     properties: Properties
+    opened: OpenedVersion | None = field(default=None, repr=False)
     _members: dict[str, StoredTable] = field(default_factory=dict, repr=False)
+
+    @property
+    def version(self) -> int:
+        """The version that was opened, which covers all members in its folder. The first is 1."""
+        return self.opened.version if self.opened else 1
+
+    def _open(self, location: Location) -> StoredTable:
+        if self.opened is None:
+            return StoredTable(*find_properties(location))
+        found = self.opened.open_folder(location)
+        return found if isinstance(found, StoredTable) else StoredTable(found.location, found.properties)
 
     def member(self, reference: str, kinds: tuple[str, ...]) -> StoredTable:
         """The table at a path that the properties give, which must be of one of these kinds."""
         if reference not in self._members:
-            self._members[reference] = StoredTable(*find_properties(self.location.resolve(reference)))
+            self._members[reference] = self._open(self.location.resolve(reference))
         table = self._members[reference]
         if table.kind not in kinds:
             raise CatalogError(
@@ -31,7 +43,7 @@ class StoredCollection:
 
     @property
     def main(self) -> StoredTable:
-        return self.member(self.properties.primary_table, _MAIN_KINDS)
+        return self.member(self.properties.primary_table, MAIN_KINDS)
 
     @property
     def default_margin(self) -> StoredTable | None:

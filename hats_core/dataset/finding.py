@@ -1,5 +1,6 @@
 """Find a catalog's properties file, or say what is there instead."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from hats_core.errors import (
@@ -15,17 +16,23 @@ from hats_core.format import layout
 from hats_core.format.properties import COLLECTION, EXTENSION, TABLE_KINDS, Properties
 from hats_core.storage import Location
 
-_MOST_PROPERTIES_BYTES = 4 << 20
+MOST_PROPERTIES_BYTES = 4 << 20
 
 
 def find_properties(location: Location) -> tuple[Location, Properties]:
     """The folder and the properties of what is at a location: a folder, or a properties file itself."""
+    file, data = fetch_properties(location, lambda file: file.read_bytes(most=MOST_PROPERTIES_BYTES))
+    return (location.parent if file == location else location), parse_properties(file, data)
+
+
+def fetch_properties(location: Location, read: Callable[[Location], bytes]) -> tuple[Location, bytes]:
+    """The properties file that readers take for a location, and its bytes."""
     if location.name.endswith(".properties"):
-        return location.parent, _read(location)
+        return location, read(location)
     refusal = None
     for name in layout.PROPERTIES_FILES:
         try:
-            return location, _read(location / name)
+            return location / name, read(location / name)
         except AccessError as error:  # some stores also answer so for a name that is merely absent
             refusal = refusal or error
         except NotFoundError:
@@ -39,8 +46,8 @@ def is_finished(folder: Location) -> bool:
     return any((folder / name).exists() for name in layout.PROPERTIES_FILES)
 
 
-def _read(file: Location) -> Properties:
-    properties = Properties.from_bytes(file.read_bytes(most=_MOST_PROPERTIES_BYTES), str(file))
+def parse_properties(file: Location, data: bytes) -> Properties:
+    properties = Properties.from_bytes(data, str(file))
     if file.name == layout.COLLECTION_PROPERTIES:
         properties = properties.replace(product_type=None)
     if properties.kind == COLLECTION and not properties.primary_table:
@@ -50,6 +57,15 @@ def _read(file: Location) -> Properties:
             f"{file} has dataproduct_type={printable(properties.kind)}, not one of {listed(TABLE_KINDS)}."
         )
     return properties
+
+
+def inner_members(properties: Properties) -> list[str]:
+    """The members of a collection that lie directly in its own folder, the main table first."""
+    if properties.product_type:
+        return []
+    names = [properties.primary_table, *properties.margins, *properties.indexes.values()]
+    names = [name.removeprefix("./").rstrip("/") for name in names]
+    return [name for name in dict.fromkeys(names) if layout.is_inside(name) and not set(name) & set("/:")]
 
 
 def _why_not(folder: Location) -> HatsError:

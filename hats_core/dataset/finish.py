@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hats_core.arrays import sort_table
+from hats_core.dataset.identities import FoundFile, find_kept_entry, read_entry
+from hats_core.dataset.listing import list_dataset
 from hats_core.dataset.publication import Destination
 from hats_core.errors import CatalogError, HatsWarning, NotFoundError
 from hats_core.format import layout
+from hats_core.format.manifest import Entry
+from hats_core.format.manifest_writer import ManifestWriter
 from hats_core.format.parquet import ParquetSource
 from hats_core.format.parquet_writer import write_parquet
 from hats_core.format.partition_info import tiles_to_csv
@@ -28,6 +35,8 @@ from hats_core.storage import Location, each_file
 MOST_METADATA_CHUNKS = 2_000_000  # about 300 MB on disk
 _MEMORY_PER_CHUNK = 1300  # parsed, and once more as the bytes that are written
 _PICTURE_ORDER = 8
+# A program that keeps no versions drops this, so its properties differ from ours even if its keys do not.
+_VERSIONS_NOTE = f"#Versions are recorded in {layout.VERSIONS}\n".encode()
 
 
 class Leaf(NamedTuple):
@@ -79,7 +88,7 @@ def finish_table(destination: Destination, draft: Draft, extras: Extras) -> Prop
     """Write the metadata, sky maps, partition list and properties. Returns the last."""
     properties = draft.properties
     destination.suffixes.add(properties.suffix)
-    rows, statistics = _write_metadata(destination, draft, extras)
+    rows, leaf_bytes, statistics = _describe_leaves(destination, draft, extras)
     properties = properties.replace(total_rows=rows)
     tiles = Tiles.of(dict.fromkeys(leaf.pixel for leaf in draft.leaves if leaf.pixel))
     if properties.kind != "index":
@@ -96,7 +105,7 @@ def finish_table(destination: Destination, draft: Draft, extras: Extras) -> Prop
     if extras.illustrate:
         overview = Overview(
             destination.final,
-            properties.stamped(_size(destination, draft.leaves)),
+            properties.stamped(leaf_bytes + _other_bytes(destination)),
             draft.schema,
             tiles,
             picture_map(draft.skymap_order or 0, draft.skymap) if draft.skymap else None,
@@ -104,7 +113,7 @@ def finish_table(destination: Destination, draft: Draft, extras: Extras) -> Prop
         )
         for name, data in extras.illustrate(overview).items():
             destination.add(name).write_bytes(data)
-    return write_properties(destination, properties, _size(destination, draft.leaves))
+    return write_properties(destination, properties, leaf_bytes + _other_bytes(destination))
 
 
 def write_tiles(destination: Destination, properties: Properties, tiles: Tiles) -> Properties:
@@ -120,11 +129,13 @@ def write_skymaps(
     pieces: SkyMapPieces,
     alt_orders: Sequence[int],
 ) -> Properties:
-    write_skymap(
-        [destination.add(layout.SKYMAP), destination.add(layout.POINT_MAP)], order, pieces, properties.frame
-    )
-    for other in alt_orders:
-        write_skymap([destination.add(layout.skymap_path(other))], other, pieces, properties.frame)
+    maps = [
+        (order, [layout.SKYMAP, layout.POINT_MAP]),
+        *((each, [layout.skymap_path(each)]) for each in alt_orders),
+    ]
+    for each, paths in maps:
+        digest = write_skymap(list(map(destination.add, paths)), each, pieces, properties.frame)
+        destination.digests |= dict.fromkeys(paths, digest)
     return properties.replace(skymap_order=order, skymap_alt_orders=sorted(alt_orders))
 
 
@@ -137,74 +148,109 @@ def write_properties(destination: Destination, properties: Properties, nbytes: i
         else (layout.COLLECTION_PROPERTIES,)
     )
     for name in names:
-        destination.add(name).write_bytes(properties.to_bytes())
+        destination.add(name).write_bytes(properties.to_bytes() + _VERSIONS_NOTE)
     return properties
 
 
-def _size(destination: Destination, leaves: Sequence[Leaf]) -> int:
-    """The bytes of the table's files, from a listing or two rather than a request for each."""
-    wanted = {*destination.written, *(leaf.path for leaf in leaves)}
-    sizes = {path: info.size for path, info in destination.final.files().items() if path in wanted}
-    if not destination.in_place:
-        sizes |= {path: info.size for path, info in destination.stage.files().items() if path in wanted}
-    return sum(sizes.values())
+def _other_bytes(destination: Destination) -> int:
+    """The size of what was written beside the leaves."""
+    paths = [path for path in destination.written if not layout.is_data_file(path)]
+    return sum(each_file(destination.final, lambda path: destination.current(path).info().size, paths))
 
 
-def _footers(destination: Destination, leaves: Sequence[Leaf]) -> Iterator[tuple[Leaf, pq.FileMetaData]]:
-    def read(leaf: Leaf) -> tuple[Leaf, pq.FileMetaData]:
-        file = destination.current(leaf.path)
-        try:
-            with ParquetSource(file) as source:
-                if leaf.rows in (None, source.metadata.num_rows):
-                    return leaf, source.metadata
-        except NotFoundError:
-            pass
-        raise CatalogError(f"{file} is missing, or does not hold the rows it was given. Build it again.")
-
-    return each_file(destination.final, read, leaves)
-
-
-def _write_metadata(
-    destination: Destination, draft: Draft, extras: Extras
-) -> tuple[int, list[dict[str, Any]]]:
-    """Write `_common_metadata` and `_metadata`. Returns the rows, and any statistics that are needed."""
+def write_schema(destination: Destination, schema: pa.Schema) -> pq.FileMetaData:
+    """Write `_common_metadata`. Returns it, with the schema as readers will get it."""
     sink = pa.BufferOutputStream()
-    pq.ParquetWriter(sink, draft.schema).close()
-    gathered: pq.FileMetaData | None = pq.read_metadata(pa.BufferReader(sink.getvalue()))
-    _write_footer(destination.add(layout.COMMON_METADATA), gathered)
-    most_chunks = min(MOST_METADATA_CHUNKS, extras.memory // _MEMORY_PER_CHUNK)
+    pq.ParquetWriter(sink, schema).close()
+    footer = pq.read_metadata(pa.BufferReader(sink.getvalue()))
+    _write_footer(destination.add(layout.COMMON_METADATA), footer)
+    return footer
+
+
+class _LeafFacts(NamedTuple):
+    entry: Entry
+    footer: pq.FileMetaData | None
+    is_kept: bool  #: whether the old manifest has its statistics
+
+
+class _LeafInspector:
+    """Finds each leaf's entry: in the old manifest if it is kept, and otherwise in its footer."""
+
+    def __init__(self, destination: Destination, leaves: Sequence[Leaf]) -> None:
+        self._destination = destination
+        is_any_kept = any(leaf.path not in destination.written for leaf in leaves)
+        self.old = destination.find_old_manifest() if is_any_kept else None
+        self._written = list_dataset(destination.folder)
+        self._kept = list_dataset(destination.final) if is_any_kept else {}
+
+    def count_kept_groups(self, leaves: Sequence[Leaf]) -> int:
+        if not self.old:
+            return 0
+        groups, numbers, written = self.old.numbers("groups"), self.old.by_path, self._destination.written
+        return sum(
+            int(groups[numbers[each.path]])
+            for each in leaves
+            if each.path in numbers and each.path not in written
+        )
+
+    def inspect(self, leaf: Leaf, needs_footer: bool) -> _LeafFacts:
+        location, is_new = self._destination.current(leaf.path), leaf.path in self._destination.written
+        with suppress(NotFoundError):
+            if info := (self._written if is_new else self._kept).get(leaf.path):
+                file = FoundFile(location, info)
+                kept = None if is_new else find_kept_entry(leaf.path, file, self.old)
+                entry, footer = (
+                    (kept, None) if kept and not needs_footer else read_entry(leaf.path, leaf.pixel, file)
+                )
+                if leaf.rows in (None, entry.rows):
+                    return _LeafFacts(entry, footer, kept is not None)
+        raise CatalogError(f"{location} is missing, or does not hold the rows it was given. Build it again.")
+
+
+def _describe_leaves(
+    destination: Destination, draft: Draft, extras: Extras
+) -> tuple[int, int, list[dict[str, Any]]]:
+    """Write the schema, the manifest and `_metadata`. Returns the rows, bytes and needed statistics."""
+    gathered: pq.FileMetaData | None = (empty := write_schema(destination, draft.schema))
+    inspector = _LeafInspector(destination, draft.leaves)
     # Other readers find an index's parts through `_metadata` alone, so an index keeps it at any size.
-    essential = draft.properties.kind == "index"
-    rows, chunks, first = 0, 0, True
+    most_chunks = min(MOST_METADATA_CHUNKS, extras.memory // _MEMORY_PER_CHUNK)
+    most_groups = math.inf if draft.properties.kind == "index" else most_chunks / max(empty.num_columns, 1)
+    if not extras.metadata or inspector.count_kept_groups(draft.leaves) > most_groups:
+        gathered = None
+    wants_statistics = bool(extras.statistics or extras.illustrate)
+    inspect = partial(inspector.inspect, needs_footer=wants_statistics or gathered is not None)
+    rows = nbytes = groups = 0
     statistics: list[dict[str, Any]] = []
-    for leaf, footer in _footers(destination, draft.leaves):
-        rows += footer.num_rows
-        chunks += footer.num_row_groups * footer.num_columns
-        if leaf.pixel and (extras.statistics or extras.illustrate):
-            statistics.extend(group_statistics(leaf.pixel, footer))
-        if not extras.metadata or (chunks > most_chunks and not essential):
-            gathered = None
-        if gathered is not None:
-            footer.set_file_path(leaf.path.removeprefix(f"{layout.DATASET}/"))
-            gathered = footer if first else _appended(gathered, footer, leaf)
-            first = False
+    with ManifestWriter(empty.schema.to_arrow_schema(), inspector.old) as manifest:
+        for entry, footer, is_kept in each_file(destination.final, inspect, draft.leaves):
+            manifest.keep(entry) if is_kept else manifest.add(entry, footer)
+            rows, nbytes, groups = rows + entry.rows, nbytes + entry.record.size, groups + entry.groups
+            if footer is not None and entry.pixel and wants_statistics:
+                statistics.extend(group_statistics(entry.pixel, footer))
+            if footer is None or gathered is None or groups > most_groups:
+                gathered = None
+            else:
+                footer.set_file_path(entry.path.removeprefix(f"{layout.DATASET}/"))
+                gathered = footer if gathered is empty else _appended(gathered, footer, entry.path)
+        destination.manifest = manifest.write(destination.root_stage or destination.stage)
     if gathered is not None:
         _write_footer(destination.add(layout.METADATA), gathered)
-    elif extras.metadata and chunks > most_chunks:
+    elif extras.metadata:
+        chunks = groups * empty.num_columns
         message = (
             f"{layout.METADATA} is left out: it would list {chunks:,} column chunks, and {most_chunks:,} fit."
         )
         warnings.warn(f"{message} The catalog opens without it.", HatsWarning, stacklevel=2)
-    return rows, statistics
+    return rows, nbytes, statistics
 
 
-def _appended(gathered: pq.FileMetaData, footer: pq.FileMetaData, leaf: Leaf) -> pq.FileMetaData:
+def _appended(gathered: pq.FileMetaData, footer: pq.FileMetaData, path: str) -> pq.FileMetaData:
     try:
         gathered.append_row_groups(footer)
     except RuntimeError:
         raise CatalogError(
-            f"The Parquet schema of {leaf.path} differs from that of the other leaves. "
-            "Import the catalog again."
+            f"The Parquet schema of {path} differs from that of the other leaves. Import the catalog again."
         ) from None
     return gathered
 

@@ -38,7 +38,7 @@ def parts_table(paths: Sequence[str], rows: Sequence[int], least: Column, greate
 def index_parts(index: StoredTable) -> list[IndexPart]:
     """The files of an index. Our own small list spares reading `_metadata`, which can be very large."""
     with suppress(NotFoundError, AccessError):
-        data = pa.BufferReader((index.location / layout.INDEX_PARTS).read_bytes())
+        data = pa.BufferReader(index.file(layout.INDEX_PARTS).read_bytes())
         with suppress(pa.ArrowException, OSError, TypeError):
             parts = [IndexPart(**row) for row in pq.ParquetFile(data).read(use_threads=False).to_pylist()]
             if sum(part.rows for part in parts) == index.properties.total_rows:
@@ -56,7 +56,7 @@ def _checked(index: StoredTable, parts: list[IndexPart]) -> list[IndexPart]:
 
 
 def _parts_from_metadata(index: StoredTable) -> list[IndexPart]:
-    footer = read_footer(index.location / layout.METADATA)
+    footer = read_footer(index.file(layout.METADATA))
     names = [footer.schema.column(number).path for number in range(footer.num_columns)]
     if index.properties.index_column not in names:
         raise CatalogError(f"The index {index.location} lacks its column {index.properties.index_column}.")
@@ -95,6 +95,6 @@ def look_up(index: StoredTable, values: pa.Array) -> pa.Table:
         return pa.concat_tables(table.filter(pc.is_in(table[column], values)) for table in tables)
 
     found = [
-        read(index.location / part.path) for part in index_parts(index) if may_hold(part.least, part.greatest)
+        read(index.file(part.path)) for part in index_parts(index) if may_hold(part.least, part.greatest)
     ]
     return (pa.concat_tables(found) if found else index.schema.empty_table()).replace_schema_metadata()

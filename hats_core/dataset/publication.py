@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from hats_core.dataset.finding import find_properties, is_finished
-from hats_core.dataset.journal import Swap, is_inside
+from hats_core.dataset.finding import find_properties, inner_members, is_finished
+from hats_core.dataset.journal import Swap, digest_head
+from hats_core.dataset.listing import is_own_summary, own_files
 from hats_core.dataset.lock import OutputLock
+from hats_core.dataset.versioning import Change, Versioning
 from hats_core.errors import CatalogError, CatalogExistsError, HatsError, HatsWarning, NotFoundError, listed
 from hats_core.format import layout
-from hats_core.format.properties import Properties
+from hats_core.format.manifest import Manifest
+from hats_core.format.version_record import FileRecord
 from hats_core.storage import UNFINISHED_SUFFIX, Location
+
+__all__ = ["Destination", "Publication", "is_own_summary", "publishing", "settle"]
 
 
 @dataclass
@@ -31,6 +37,11 @@ class Destination:
     in_place: bool
     written: set[str] = field(default_factory=set)
     suffixes: set[str] = field(default_factory=set)
+    #: Gives the table's last manifest, which spares reading the leaves that are kept.
+    find_old_manifest: Callable[[], Manifest | None] = field(default=lambda: None, repr=False)
+    root_stage: Location | None = None  #: the stage of the whole output, where manifests go
+    manifest: FileRecord | None = None  #: the table's new manifest, once it is finished
+    digests: dict[str, str] = field(default_factory=dict)  #: of written files that are large to read again
 
     @property
     def folder(self) -> Location:
@@ -54,15 +65,22 @@ class Publication:
         self.root, self._job, self.lock = root, job, lock
         self._destinations: dict[str, Destination] = {}
         self._begun = _begun_before(root)
+        self.versioning = Versioning(root)
         #: The result of this same job, if it was cut short while swapping and has now been completed.
         self.completed: dict[str, Any] | None = None
 
     def destination(self, member: str = "") -> Destination:
         """The root, or a folder in it."""
         if member not in self._destinations:
-            stage = self.root / layout.STAGE
-            final, stage = (self.root / member, stage / member) if member else (self.root, stage)
-            self._destinations[member] = Destination(final, stage, in_place=not is_finished(final))
+            root_stage = self.root / layout.STAGE
+            final, stage = (self.root / member, root_stage / member) if member else (self.root, root_stage)
+            self._destinations[member] = Destination(
+                final,
+                stage,
+                in_place=not is_finished(final),
+                find_old_manifest=partial(self.versioning.find_old_manifest, member),
+                root_stage=root_stage,
+            )
         return self._destinations[member]
 
     def claim(self, member: str = "", *, overwrite: bool) -> Destination:
@@ -85,7 +103,7 @@ class Publication:
     def _abandoned_files(self) -> Iterator[str]:
         for name in self._begun - {"", *self._destinations}:
             if not is_finished(self.root / name):
-                yield from (f"{name}/{own}" for own in _own_files(self.root / name, {layout.DEFAULT_SUFFIX}))
+                yield from (f"{name}/{own}" for own in own_files(self.root / name, {layout.DEFAULT_SUFFIX}))
 
     def replaced_files(self, members: Iterable[str] | None = None) -> list[str]:
         """The layout's files not written anew, in these destinations and an old collection's members."""
@@ -95,7 +113,7 @@ class Publication:
             with suppress(HatsError):
                 old = find_properties(self.root / name if name else self.root)[1]
                 folders[name].add(old.suffix)
-                for member in (_joined(name, inner) for inner in _inner_members(old)):
+                for member in (layout.join(name, inner) for inner in inner_members(old)):
                     if member not in folders:
                         folders[member] = set()
                         pending.append(member)
@@ -103,46 +121,88 @@ class Publication:
         return [
             path
             for name, suffixes in folders.items()
-            for own in _own_files(self.root / name if name else self.root, suffixes | {layout.DEFAULT_SUFFIX})
-            if (path := _joined(name, own)) not in written
+            for own in own_files(self.root / name if name else self.root, suffixes | {layout.DEFAULT_SUFFIX})
+            if (path := layout.join(name, own)) not in written
         ]
 
     def _written(self) -> set[str]:
-        return {_joined(name, path) for name, each in self._destinations.items() for path in each.written}
+        return {layout.join(name, path) for name, each in self._destinations.items() for path in each.written}
 
     def commit(
-        self, deletes: Iterable[str], result: dict[str, Any], tidy: Callable[[], None] | None = None
+        self,
+        deletes: Iterable[str],
+        result: dict[str, Any],
+        tidy: Callable[[], None] | None = None,
+        *,
+        command: str,
+        counts: Mapping[str, int] | None = None,
     ) -> None:
-        """Swap in all that was written and delete these paths. `tidy` runs before the record is dropped."""
-        stage = self.root / layout.STAGE
+        """Swap in all that was written and delete these paths, as a new version. With neither, none is made.
+
+        Parameters
+        ----------
+        result
+            What the same job is told if it is run again after a kill in the swap.
+        tidy
+            Runs before the swap's record is dropped.
+        command, counts
+            For the history, such as ``"append"`` and ``{"added_rows": 10}``.
+        """
+        stage, destinations = self.root / layout.STAGE, self._destinations.items()
         staged = stage.files()
         moves = sorted(
-            _joined(name, path)
-            for name, each in self._destinations.items()
+            layout.join(name, path)
+            for name, each in destinations
             for path in each.written
             if not each.in_place or layout.is_properties(path)
         )
-        unwanted = sorted({*deletes, *self._abandoned_files()} - self._written())
+        unwanted = {*deletes, *self._abandoned_files()} - self._written()
         self.lock.check()
+        if not unwanted and not self._written():
+            stage.remove_tree()
+            if tidy:
+                tidy()
+            return
         if lost := [path for path in moves if path not in staged]:
             raise CatalogError(f"{listed(lost, 3)} went missing from {stage}. Run the same command again.")
-        swap = Swap(self._job, {path: staged[path].size for path in moves}, unwanted, result)
+        change = Change(
+            command,
+            {name: int(count) for name, count in (counts or {}).items()},
+            {path: staged[path] for path in moves},
+            unwanted,
+            {name: each.manifest for name, each in destinations if each.manifest},
+            {
+                layout.join(name, path): digest
+                for name, each in destinations
+                for path, digest in each.digests.items()
+            },
+        )
+        head, records = self.versioning.stage_version(change)
+        sizes = {path: staged[path].size for path in moves} | {
+            path: (stage / path).info().size for path in records
+        }
+        heads = digest_head(self.versioning.head_bytes), digest_head(head)
+        swap = Swap(self._job, sizes, sorted(unwanted), result, heads)
         replaces = not all(each.in_place for each in self._destinations.values())
-        for path in moves if replaces else ():  # the old files are about to go
+        for path in sizes if replaces else ():  # the old files are about to go
             (stage / path).sync()
-        swap.record(self.root)
+        self.lock.check()
+        if not swap.record(self.root):
+            raise self.versioning.overtaken()
         if replaces:
             (self.root / layout.JOURNAL).sync()
         self._complete(swap, tidy)
 
     def _complete(self, swap: Swap, tidy: Callable[[], None] | None) -> None:
-        swap.carry_out(self.root)
+        swap.carry_out(self.root, self.lock.check_if_late)
+        self.versioning = Versioning(self.root)
         if tidy:
             tidy()
         for name in self.root.children():
             if name.endswith(UNFINISHED_SUFFIX):
                 (self.root / name).remove()
         self._begun = set()
+        self.lock.check_if_late()
         (self.root / layout.JOURNAL).remove()
 
 
@@ -154,7 +214,7 @@ def publishing(
     try:
         with OutputLock(root) as lock:
             publication = Publication(root, job, lock)
-            if swap := Swap.pending(root):
+            if swap := _find_swap(root):
                 publication._complete(swap, tidy)
                 if job and swap.job == job:
                     publication.completed = swap.result
@@ -167,37 +227,24 @@ def publishing(
         raise
 
 
+def settle(root: Location) -> None:
+    """Carry out a swap that was cut short. Its record stays, so that its own command sees that it is done."""
+    if not root.is_web and (root / layout.JOURNAL).exists():
+        with OutputLock(root) as lock:
+            if swap := _find_swap(root):
+                swap.carry_out(root, lock.check_if_late)
+
+
+def _find_swap(root: Location) -> Swap | None:
+    swap = Swap.pending(root)
+    if swap and swap.is_void(root):
+        (root / layout.JOURNAL).remove()
+        return None
+    return swap
+
+
 def _begun_before(root: Location) -> set[str]:
     with suppress(NotFoundError, ValueError, TypeError, AttributeError):
         names = json.loads((root / layout.BEGUN).read_bytes())
-        return {name for name in names if name == "" or is_inside(name)}
+        return {name for name in names if name == "" or layout.is_inside(name)}
     return set()
-
-
-def _joined(folder: str, path: str) -> str:
-    return f"{folder}/{path}" if folder else path
-
-
-def _inner_members(properties: Properties) -> list[str]:
-    """The members of a collection that lie in its own folder. Those elsewhere are not its to delete."""
-    if properties.product_type:
-        return []
-    names = [properties.primary_table, *properties.margins, *properties.indexes.values()]
-    return [name for name in names if name not in (".", "..") and not set(name) & set("/:")]
-
-
-def _own_files(folder: Location, suffixes: set[str]) -> Iterator[str]:
-    below = (f"{layout.DATASET}/{path}" for path in (folder / layout.DATASET).files())
-    for path in (*folder.children(), *below):
-        if (
-            layout.is_own_file(path, suffixes)
-            or path.endswith(UNFINISHED_SUFFIX)
-            or is_own_summary(folder, path)
-        ):
-            yield path
-
-
-def is_own_summary(folder: Location, path: str) -> bool:
-    """Whether this is a README or an index.html that we wrote."""
-    is_summary = path in (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)
-    return is_summary and layout.SUMMARY_MARK.encode() in (folder / path).read_bytes()

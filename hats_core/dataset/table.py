@@ -2,101 +2,123 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from hats_core.arrays import Ints
+from hats_core.dataset.contents import PlainContents, RecordedContents
 from hats_core.dataset.leaves import LeafReader
-from hats_core.errors import AccessError, ArgumentError, CatalogError, HatsWarning, NotFoundError
+from hats_core.dataset.stored_file import StoredFile
+from hats_core.dataset.tile_statistics import ColumnStatistics
+from hats_core.errors import AccessError, ArgumentError, CatalogError, NotFoundError
 from hats_core.format import layout
-from hats_core.format.parquet import ParquetSource, read_footer
-from hats_core.format.partition_info import MOST_BYTES, tiles_from_csv
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapFile
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
 from hats_core.storage import Location
 
+if TYPE_CHECKING:
+    from hats_core.dataset.collection import StoredCollection
+
+
+class OpenedVersion(Protocol):
+    """The version of a catalog or collection that was opened, from which all of its tables come."""
+
+    @property
+    def version(self) -> int: ...
+
+    def open_folder(self, location: Location) -> StoredTable | StoredCollection:
+        """What is at a location: as of this version if it is part of it, and otherwise as it is now."""
+
 
 @dataclass(frozen=True, eq=False)
 class StoredTable:
+    """Given only a location and properties, it reads whatever files are there, with no manifest."""
+
     location: Location
     properties: Properties
+    known: RecordedContents | PlainContents | None = field(default=None, repr=False, kw_only=True)
+    opened: OpenedVersion | None = field(default=None, repr=False, kw_only=True)
+
+    @cached_property
+    def contents(self) -> RecordedContents | PlainContents:
+        return self.known or PlainContents(self.location, self.properties)
 
     @property
     def kind(self) -> str:
         return self.properties.kind
 
+    @property
+    def version(self) -> int:
+        """The version that was opened. The first is 1."""
+        return self.opened.version if self.opened else 1
+
     @cached_property
     def tiles(self) -> Tiles:
         """The tiles, in sky order. An index has none."""
-        if self.kind == "index":
-            return Tiles.of([])
-        file = self.location / layout.PARTITION_INFO
-        try:
-            return tiles_from_csv(file.read_bytes(most=MOST_BYTES), str(file))
-        except NotFoundError:
-            warnings.warn(
-                f"{file} is missing, so the tiles are found from the files.", HatsWarning, stacklevel=3
-            )
-        pixels = {layout.leaf_pixel(path, self.properties.suffix) for path in self._dataset_paths()}
-        return Tiles.of(pixel for pixel in pixels if pixel)
-
-    def _dataset_paths(self) -> list[str]:
-        if self.location.is_web:
-            return self._listed_paths
-        return [f"{layout.DATASET}/{path}" for path in (self.location / layout.DATASET).files()]
-
-    @cached_property
-    def _listed_paths(self) -> list[str]:
-        """The files that `_metadata` lists, for a server that cannot list them."""
-        footer = read_footer(self.location / layout.METADATA)
-        paths = (footer.row_group(group).column(0).file_path for group in range(footer.num_row_groups))
-        return [f"{layout.DATASET}/{path}" for path in dict.fromkeys(paths)]
+        return Tiles.of([]) if self.kind == "index" else self.contents.tiles
 
     @cached_property
     def schema(self) -> pa.Schema:
         """The schema of the leaves. An association with no leaves has no columns."""
-        if not self.properties.has_leaves:
-            return pa.schema([])
-        for name in (layout.COMMON_METADATA, layout.METADATA):
-            with suppress(NotFoundError, AccessError):
-                return read_footer(self.location / name).schema.to_arrow_schema()
-        for file in self.leaf_files(self.tiles[0]) if len(self.tiles) else []:
-            with ParquetSource(file) as source:
-                return source.schema
-        raise CatalogError(f"{self.location} has no {layout.COMMON_METADATA} and no leaves. Build it again.")
+        return self.contents.schema if self.properties.has_leaves else pa.schema([])
+
+    def narrowed(self, tiles: Tiles) -> StoredTable:
+        """A copy that is small to send to a task, and can read just these tiles."""
+        return StoredTable(self.location, self.properties, known=self.contents.narrow(tiles))
+
+    def file(self, path: str) -> StoredFile:
+        """Any file, by its path from the table's root, as it is in the version that was opened."""
+        return self.contents.file(path)
 
     @cached_property
     def reader(self) -> LeafReader:
         """What a task needs to read this table's leaves; unlike the table, it is small to send."""
         return LeafReader.of(self.schema, self.properties)
 
-    def leaf_files(self, pixel: Pixel) -> list[Location]:
+    def leaf_files(self, pixel: Pixel) -> list[StoredFile]:
         """The file or files of a tile."""
         suffix = self.properties.suffix
         if "/" in suffix[:-1] or ".." in suffix:
             raise CatalogError(
                 f"{self.location} has hats_npix_suffix={suffix}, which leads out of the catalog."
             )
-        path = layout.tile_path(pixel, suffix)
-        if suffix != "/":
-            return [self.location / path]
-        paths = (
-            self._listed_paths
-            if self.location.is_web
-            else [path + name for name in (self.location / path).files()]
-        )
-        if files := [self.location / path for path in paths if layout.leaf_pixel(path, suffix) == pixel]:
+        if files := self.contents.leaf_files(pixel):
             return files
         raise NotFoundError(
-            f"{self.location / path} is missing or empty, yet the catalog lists it. Restore it."
+            f"{self.location / layout.tile_path(pixel, suffix)} is missing or empty, yet the catalog lists "
+            "it. Restore it."
         )
+
+    def statistics(self, columns: Sequence[str], tiles: Tiles | None = None) -> dict[str, ColumnStatistics]:
+        """What is known of these columns or `nest.field`s in each of `tiles`; by default in all.
+
+        It takes one round of requests at most, and reads no leaf. A column of which nothing is known is
+        left out. For an index, there is a value for each of `index_files`.
+        """
+        if self.kind == "index":
+            return self.contents.statistics(columns, None)
+        return self.contents.statistics(columns, self.tiles if tiles is None else tiles)
+
+    @property
+    def index_files(self) -> list[StoredFile] | None:
+        """The parts of an index, if a manifest lists them."""
+        return self.contents.data_files() if isinstance(self.contents, RecordedContents) else None
+
+    def tile_rows(self, tiles: Tiles | None = None) -> Ints | None:
+        """The rows of each of `tiles`, if they are known without reading a leaf."""
+        return self.contents.tile_rows(self.tiles if tiles is None else tiles)
+
+    def column_range(self, column: str) -> tuple[pa.Scalar, pa.Scalar] | None:
+        """A column's least and greatest value, NaN aside, if they are known without reading a leaf."""
+        found = self.statistics([column]).get(column)
+        return found.range if found else None
 
     def read_partition(self, pixel: Any, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows of one tile, as stored."""
@@ -119,7 +141,7 @@ class StoredTable:
         """The sky map, if the table has one. Searches never rely on it, since it may be stale."""
         for name in (layout.SKYMAP, layout.POINT_MAP):
             with suppress(NotFoundError, AccessError):
-                return SkyMapFile.open(self.location / name)
+                return SkyMapFile.open(self.file(name))
         return None
 
     @cached_property

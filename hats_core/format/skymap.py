@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,12 +15,14 @@ import numpy as np
 from hats_core._version import __version__
 from hats_core.arrays import Ints, is_ascending, sum_by_key
 from hats_core.errors import CatalogError, HatsError
+from hats_core.format.version_record import Hasher
 from hats_core.sky.healpix import KEY_ORDER, cell_count, key_shift
 from hats_core.storage import Location
 
 _BLOCK = 2880
 _MOST_HEADER_BYTES = 32 * _BLOCK
 _MOST_ROW_BYTES = 256 << 20
+_LINKED_BYTES = 4 << 20
 _CELLS_AT_ONCE = 1 << 17
 _COORDSYS = {"equatorial": "C", "galactic": "G", "ecliptic": "E"}
 _FORMS = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
@@ -76,8 +79,12 @@ def _disjoint(pieces: Iterable[SkyMap], order: int) -> Iterator[SkyMap]:
         yield held
 
 
-def write_skymap(targets: Sequence[Location], order: int, pieces: SkyMapPieces, frame: str) -> None:
-    """Write the same map to each target: explicit if more than half of the cells are empty."""
+def write_skymap(targets: Sequence[Location], order: int, pieces: SkyMapPieces, frame: str) -> str:
+    """Write the same map to each target: explicit if more than half of the cells are empty.
+
+    The targets of a large map are hard links to one file, which is safe since we only ever replace a file.
+    Returns the digest of its bytes.
+    """
     occupied = sum(len(piece.cells) for piece in _disjoint(pieces(), order))
     explicit = 2 * occupied < cell_count(order)
     rows, columns = (occupied, ["PIXEL", "VALUE"]) if explicit else (cell_count(order), ["VALUE"])
@@ -93,17 +100,18 @@ def write_skymap(targets: Sequence[Location], order: int, pieces: SkyMapPieces, 
         cards |= {"INDXSCHM": "IMPLICIT", "FIRSTPIX": 0, "LASTPIX": rows - 1, "OBJECT": "FULLSKY"}
     head = _header({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True}) + _header(cards)
     parts = _disjoint(pieces(), order)
+    nbytes, hasher = rows * cards["NAXIS1"], Hasher()
+    written = targets if nbytes < _LINKED_BYTES else targets[:1]
+    blocks = _explicit_rows(parts) if explicit else _implicit_rows(parts, rows)
     with ExitStack() as stack:
-        sinks = [stack.enter_context(target.writer()) for target in targets]
-
-        def write(data: Any) -> None:
+        sinks = [stack.enter_context(target.writer()) for target in written]
+        for data in chain([head], (block.view(np.uint8) for block in blocks), [bytes(-nbytes % _BLOCK)]):
+            hasher.update(data)
             for sink in sinks:
                 sink.write(data)
-
-        write(head)
-        for block in _explicit_rows(parts) if explicit else _implicit_rows(parts, rows):
-            write(block.view(np.uint8))
-        write(bytes(-rows * cards["NAXIS1"] % _BLOCK))
+    for target in targets[len(written) :]:
+        targets[0].link_to(target)
+    return hasher.digest
 
 
 def _header(cards: dict[str, Any]) -> bytes:
@@ -155,9 +163,9 @@ class SkyMapFile:
     def open(cls, location: Location) -> SkyMapFile:
         from astropy.io.fits import VerifyError
 
-        size = location.info().size
+        with location.open_file() as file:
+            head, size = file.read(0, _MOST_HEADER_BYTES), file.size
         try:
-            head = location.read_bytes(0, min(size, _MOST_HEADER_BYTES))
             return cls._from_header(location, size, io.BytesIO(head))
         except HatsError:
             raise

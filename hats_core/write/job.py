@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hats_core.dataset import StoredCollection, StoredTable, open_stored
-from hats_core.dataset.journal import Swap
-from hats_core.dataset.lock import OutputLock
-from hats_core.dataset.publication import Publication, publishing
+from hats_core.dataset.publication import Publication, publishing, settle
 from hats_core.execution import Executor, Progress, ProgressEvent, open_executor, progress_bars
 from hats_core.execution.checkpoints import Checkpoints, ScratchSpent, TaskOutputs
 from hats_core.execution.sizing import Sizing
@@ -53,6 +51,8 @@ class Outcome:
 
     removed: Iterable[str]
     counts: RowCounts
+    command: str = "import"  #: as the history names it
+    changes: Mapping[str, int] = field(default_factory=dict)  #: for the history, such as `added_rows`
 
 
 @dataclass
@@ -151,15 +151,14 @@ def run_job(
             with suppress(ScratchSpent):
                 outcome = build(job)
         with job.timed("publish"):
-            publication.commit(outcome.removed, asdict(outcome.counts), tidy)
+            publication.commit(
+                outcome.removed, asdict(outcome.counts), tidy, command=outcome.command, counts=outcome.changes
+            )
         return result(outcome.counts, job.seconds)
 
 
 def open_settled(path: PathLike, storage_options: StorageOptions | None) -> StoredTable | StoredCollection:
     """Open what a build is to add to, first completing any swap that was cut short there."""
     location = Location.of(path, storage_options)
-    if not location.is_web and (location / layout.JOURNAL).exists():
-        with OutputLock(location):
-            if swap := Swap.pending(location):
-                swap.carry_out(location)  # its record stays, so that its own command sees that it is done
+    settle(location)
     return open_stored(location)

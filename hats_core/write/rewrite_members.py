@@ -183,7 +183,7 @@ class GrowingIndex:
         parts = index_parts(old)
         for part in parts:
             self.table.discard(part.path)
-        sources = leaf_sources(job, old.reader, [(_NOWHERE, [old.location / part.path]) for part in parts])
+        sources = leaf_sources(job, old.reader, [(_NOWHERE, [old.file(part.path)]) for part in parts])
         carry = _OldIndexRows(feed.ordering, feed, growth.touched)
         (carried,) = stream_tiles(job, f"old {old.location.name}", sources, Sink(feeds=(carry,))).fed
         return self._build().write(growth.after, [*carried, *runs])

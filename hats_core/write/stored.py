@@ -29,7 +29,7 @@ Transform = Callable[[pa.Table, Pixel], pa.Table]
 class StoredLeaves:
     """Some neighbouring tiles. The files' versions are here so that a changed leaf makes a new task."""
 
-    leaves: tuple[tuple[Pixel, list[Location], list[FileInfo]], ...]
+    leaves: tuple[tuple[Pixel, Sequence[Location], list[FileInfo]], ...]
     reader: LeafReader
     columns: Sequence[str] | None
     transform: Transform | None
@@ -47,13 +47,15 @@ class StoredLeaves:
 def leaf_sources(
     job: Job,
     reader: LeafReader,
-    leaves: Sequence[tuple[Pixel, list[Location]]],
+    leaves: Sequence[tuple[Pixel, Sequence[Location]]],
     columns: Sequence[str] | None = None,
     transform: Transform | None = None,
 ) -> list[StoredLeaves]:
     """These tiles' files, grouped into tasks."""
 
-    def with_versions(leaf: tuple[Pixel, list[Location]]) -> tuple[Pixel, list[Location], list[FileInfo]]:
+    def with_versions(
+        leaf: tuple[Pixel, Sequence[Location]],
+    ) -> tuple[Pixel, Sequence[Location], list[FileInfo]]:
         try:
             return *leaf, [file.info() for file in leaf[1]]
         except NotFoundError:
@@ -68,7 +70,7 @@ def leaf_sources(
     ]
 
 
-def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel, list[Location]]]:
+def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel, Sequence[Location]]]:
     """The files of these tiles; by default of all."""
     if overlaps := table.tiles.overlaps():
         raise CatalogError(
@@ -81,10 +83,10 @@ def files_of(table: StoredTable, tiles: Tiles | None = None) -> list[tuple[Pixel
 def table_identity(table: StoredTable) -> object:
     """What changes whenever a table's rows do."""
     if not table.location.is_web:
-        return table.location, table.properties, (table.location / layout.DATASET).files()
+        return table.location, table.version, table.properties, (table.location / layout.DATASET).files()
     with suppress(NotFoundError):
-        return table.location, table.properties, (table.location / layout.METADATA).info()
-    return table.location, table.properties, table.tiles
+        return table.location, table.version, table.properties, (table.location / layout.METADATA).info()
+    return table.location, table.version, table.properties, table.tiles
 
 
 def stated_threshold(table: StoredTable) -> int | None:

@@ -82,7 +82,7 @@ def build_append(job: Job, arguments: AppendSpec) -> Outcome:
         warn_of_dependants(table.location)
     counts = RowCounts(built[main.name].total_rows, len(after.tiles), ingested.rejected, ingested.rows)
     deletes = [path for each in (main, *(member.table for member in members)) for path in each.deletes]
-    return Outcome(deletes, counts)
+    return Outcome(deletes, counts, "append", {"added_rows": ingested.rows})
 
 
 def _check_appendable(table: StoredTable, collection: StoredCollection | None) -> None:

@@ -26,7 +26,7 @@ def test_members_are_added_to_a_collection_that_exists(tmp_path):
     properties = open_stored(path).properties
     assert (properties.margins, properties.default_margin) == (("sky_1deg", "sky_10arcmin"), "sky_1deg")
     assert (properties.indexes, properties.default_index) == ({"id": "sky_id", "kind": "sky_kind"}, "kind")
-    del before["collection.properties"]
+    del before["collection.properties"], before["_versions/current.json"]
     assert before.items() <= snapshot(path).items()
     assert_sound(path)
 
@@ -43,7 +43,7 @@ def test_a_script_that_is_run_again_keeps_finished_members_and_says_so(tmp_path)
 def test_overwriting_the_main_catalog_leaves_no_stale_member(tmp_path):
     path = collected(survey(300), tmp_path / "sky")
     pipeline(CollectionArguments(**at(path), overwrite=True).catalog(input_path=tmp_path / "sky-input"))
-    assert sorted(each.name for each in path.iterdir()) == ["collection.properties", "sky"]
+    assert sorted(each.name for each in path.iterdir()) == ["_versions", "collection.properties", "sky"]
     imported(survey(50), path, overwrite=True)
     assert not (path / "sky").exists() and not (path / "collection.properties").exists()
     assert_sound(path)

@@ -13,6 +13,7 @@ import hats_core
 from hats_core import LimitError, NotFoundError
 from tests.query.skies import KEY, ids
 from tests.support.catalogs import collected
+from tests.support.rounds import counted_rounds
 from tests.support.servers import web_server
 from tests.support.surveys import survey
 
@@ -109,12 +110,11 @@ def test_a_few_targets_touch_few_leaves(path, requests):
     assert len([file for file in leaf_bytes(requests) if "arcs" not in file]) == 1
 
 
-def test_opening_takes_few_requests(web):
-    assert "mag" in repr(hats_core.open_catalog(f"{web.url}/cat"))
-    assert (for_table := len(web.requests)) <= 4
-    web.requests.clear()
-    assert "mag" in repr(hats_core.open_catalog(web.url))
-    assert len(web.requests) <= for_table + 3
+@pytest.mark.parametrize("member", ["", "/cat"])
+def test_opening_takes_two_rounds_of_requests(web, member):
+    with counted_rounds(web) as rounds:
+        assert "mag" in repr(hats_core.open_catalog(web.url + member))
+    assert len(rounds) == 2 and max(map(len, rounds)) <= 10
 
 
 def test_a_small_cone_fetches_a_footer_and_its_own_chunks(path, web):

@@ -2,6 +2,7 @@
 
 import gzip
 import time
+from collections import Counter
 
 import pyarrow.csv
 import pytest
@@ -92,7 +93,7 @@ def test_an_outage_is_not_taken_for_an_absent_file(web, file):
         web.requests.clear()
         with pytest.raises(StorageError, match="could not be reached.*503"):
             ask()
-        assert len(web.requests) == failures.ATTEMPTS
+        assert max(Counter(request.path for request in web.requests).values()) == failures.ATTEMPTS
 
 
 def test_a_refusal_is_reported_once_every_name_was_tried(web):

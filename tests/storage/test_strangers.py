@@ -292,4 +292,6 @@ def test_no_more_than_the_limit_is_fetched_from_a_store(s3):
     s3.set_contents(bucket, {"hats.properties": bytes(5 << 20)})
     with pytest.raises(LimitError, match="hats.properties"):
         hats_core.open_catalog(bucket, storage_options=s3.options)
-    assert [request.headers["Range"] for request in s3.requests] == [f"bytes=0-{4 << 20}"]
+    assert [r.headers["Range"] for r in s3.requests if r.path.endswith("/hats.properties")] == [
+        f"bytes=0-{4 << 20}"
+    ]

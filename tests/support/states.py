@@ -78,9 +78,12 @@ class Bucket:
 
 
 def undated(contents):
+    """Without the creation dates, and without the records of versions, which hold times."""
     stamp = re.compile(rb"hats_creation_date=.*")
     return {
-        name: stamp.sub(b"", data) if layout.is_properties(name) else data for name, data in contents.items()
+        name: stamp.sub(b"", data) if layout.is_properties(name) else data
+        for name, data in contents.items()
+        if layout.VERSIONS not in name.split("/")
     }
 
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from hats_core.convert.columns import column_paths
-from hats_core.dataset import StoredCollection, StoredTable, open_stored, open_table
+from hats_core.dataset import StoredCollection, StoredTable, open_stored
+from hats_core.dataset.opening import open_beside
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.expression import parse_filters
 from hats_core.query.api.origin import Margin, Origin, beside, stored_margin
@@ -31,6 +32,7 @@ def open_catalog(
     filters: Sequence[Any] | None = None,
     error_empty_filter: bool = True,
     storage_options: StorageOptions | None = None,
+    version: int | None = None,
     **refused: Any,
 ) -> Catalog:
     """Open a table of any kind, a collection or an extension file. No rows are read.
@@ -54,9 +56,12 @@ def open_catalog(
         Whether it is an error if `search_filter` touches no partition.
     storage_options
         For fsspec. They go to the store of `path` alone.
+    version
+        One that `history` lists; by default the current one. The catalog reads that version whatever
+        is changed later.
     """
     refuse_unknown(refused, ["margin_cache", "columns", "search_filter", "storage_options"], "open_catalog")
-    stored = open_stored(path, storage_options)
+    stored = open_stored(path, storage_options, version=version)
     collection, table = (stored, stored.main) if isinstance(stored, StoredCollection) else (None, stored)
     source = IndexScan(table) if table.kind == "index" else Scan(table)
     _ = source.tiles  # a damaged list is reported now
@@ -109,4 +114,4 @@ def _margin_opener(
 
 
 def _open_margin(table: StoredTable, folder: Location, reference: str) -> Margin:
-    return stored_margin(table, open_table(folder.resolve(reference)))
+    return stored_margin(table, open_beside(table, folder.resolve(reference)))

@@ -139,7 +139,7 @@ class Scan(Plan):
             super()
             .narrowed(ranges)
             ._changed(
-                table=StoredTable(self.table.location, self.table.properties),
+                table=self.table.narrowed(self.tiles_in(ranges)),
                 margin=self.margin and self.margin.narrowed(merge_ranges(self.tiles_in(ranges).ranges)),
             )
         )
@@ -160,7 +160,7 @@ class IndexScan(Plan):
         return Tiles.of([(0, 0)])
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        files = [self.table.location / part.path for part in index_parts(self.table)]
+        files = [self.table.file(part.path) for part in index_parts(self.table)]
         columns = request.columns or self.shape.schema.names[:1]
         for table in filter(len, self.table.reader.chunks(files, workspace.chunk_bytes, columns)):
             yield Rows(table, np.zeros(len(table), np.int64))

@@ -1,0 +1,49 @@
+"""List the files of a table or a collection that belong to its layout."""
+
+from collections.abc import Iterable
+
+from hats_core.errors import NotFoundError
+from hats_core.format import layout
+from hats_core.storage import UNFINISHED_SUFFIX, FileInfo, Location, each_file
+
+
+def list_dataset(folder: Location) -> dict[str, FileInfo]:
+    """Every file below `dataset/`, by its path from the folder."""
+    return {f"{layout.DATASET}/{path}": info for path, info in (folder / layout.DATASET).files().items()}
+
+
+def list_folder(folder: Location) -> dict[str, FileInfo]:
+    """The files of `list_dataset`, and our own that lie beside it. A provider's other files are left out."""
+
+    def describe(name: str) -> FileInfo | None:
+        try:
+            return (folder / name).info() if is_described(name) or is_own_summary(folder, name) else None
+        except NotFoundError:
+            return None
+
+    names = folder.children()
+    found = zip(names, each_file(folder, describe, names), strict=True)
+    return {name: info for name, info in found if info and not info.is_folder} | list_dataset(folder)
+
+
+def is_described(path: str) -> bool:
+    """Whether a path from a table's root is of a file that describes the data, or of an extension's file."""
+    return not layout.is_data_file(path) and (layout.is_own_file(path, ()) or layout.is_properties(path))
+
+
+def own_files(folder: Location, suffixes: Iterable[str]) -> list[str]:
+    """The files that go when a table is replaced, given the suffixes that its leaves may have."""
+    suffixes = set(suffixes)
+    return [
+        path
+        for path in (*folder.children(), *list_dataset(folder))
+        if layout.is_own_file(path, suffixes)
+        or path.endswith(UNFINISHED_SUFFIX)
+        or is_own_summary(folder, path)
+    ]
+
+
+def is_own_summary(folder: Location, path: str) -> bool:
+    """Whether this is a README or an index.html that we wrote."""
+    is_summary = path in (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)
+    return is_summary and layout.SUMMARY_MARK.encode() in (folder / path).read_bytes()
