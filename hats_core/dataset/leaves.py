@@ -8,36 +8,54 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Floats, Ints, to_numpy
+from hats_core.arrays import Floats, Ints, from_numpy, to_numpy
 from hats_core.convert.columns import parquet_paths, select
+from hats_core.dataset.leaf_keys import bound_keys, mend_keys
 from hats_core.errors import CatalogError, NotFoundError, listed
+from hats_core.format import layout
 from hats_core.format.parquet import ParquetSource
+from hats_core.format.parquet_pages import PagedSource
+from hats_core.format.parquet_writer import PAGE_ROWS
 from hats_core.format.properties import Properties
 from hats_core.sky import healpix
-from hats_core.storage import Location
+from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
+from hats_core.sky.pixels import Pixel
+from hats_core.storage import TAIL_BYTES, Location
+
+_INDEX_BYTES_PER_PAGE = 48
+_MOST_INDEX_BYTES = 192 << 10  # of a larger page index, another round gets just the columns that are read
 
 
 @dataclass(frozen=True)
 class LeafReader:
-    """A table's schema, and the columns that place a row on the sky."""
+    """A table's schema, and the columns that place a row on the sky.
+
+    In the rows that it reads, a `_healpix_29` that cannot be trusted has been computed from the position.
+    """
 
     schema: pa.Schema
     position_columns: tuple[str, str] | None
     cell_column: tuple[str, int] | None  #: the spatial index and its order
+    suffix: str | None = None  #: of the leaves, if their rows must lie in their tiles
 
     @classmethod
     def of(cls, schema: pa.Schema, properties: Properties) -> LeafReader:
         names = schema.names
-        cells = (healpix.KEY_COLUMN, healpix.KEY_ORDER) if healpix.KEY_COLUMN in names else None
+        cells = (KEY_COLUMN, KEY_ORDER) if KEY_COLUMN in names else None
         if not cells and properties.healpix_column in names and properties.healpix_order is not None:
             cells = (properties.healpix_column, properties.healpix_order)
         positions = (properties.ra_column, properties.dec_column)
-        return cls(schema.remove_metadata(), positions if set(positions) <= set(names) else None, cells)
+        has_positions = set(positions) <= set(names)
+        if has_positions and KEY_COLUMN in names and schema.field(KEY_COLUMN).type != pa.int64():
+            schema = schema.set(names.index(KEY_COLUMN), schema.field(KEY_COLUMN).with_type(pa.int64()))
+        suffix = None if properties.product_type in ("margin", "index") else properties.suffix
+        return cls(schema.remove_metadata(), positions if has_positions else None, cells, suffix)
 
     @staticmethod
-    def open(file: Location) -> ParquetSource:
+    def open(file: Location, indexed_columns: int = 0) -> PagedSource:
+        """One request gets the footer and, if it is small, the page index of a leaf with so many columns."""
         try:
-            return ParquetSource(file)
+            return PagedSource(file, tail_bytes=_tail_bytes(file, indexed_columns))
         except NotFoundError:
             raise NotFoundError(
                 f"The leaf {file} is missing, yet the catalog lists it. Restore it."
@@ -55,7 +73,11 @@ class LeafReader:
         self, source: ParquetSource, groups: Sequence[int] | None, columns: Sequence[str] | None = None
     ) -> pa.Table:
         """Some row groups of an open leaf, with the table's own types."""
-        return self._conformed(source.read(self._paths(columns), groups), columns, source.location)
+        return self._conformed(source.read(self.paths(source, columns), groups), columns, source)
+
+    def read_rows(self, source: PagedSource, rows: Ints, columns: Sequence[str]) -> pa.Table:
+        """Some ranges of the rows of an open leaf, from the pages that hold them."""
+        return self._conformed(source.read_rows(self.paths(source, columns), rows), columns, source)
 
     def chunks(
         self, files: Sequence[Location], chunk_bytes: int, columns: Sequence[str] | None = None
@@ -73,15 +95,34 @@ class LeafReader:
         columns: Sequence[str] | None = None,
     ) -> Iterator[pa.Table]:
         """The rows of `read_groups`, about `chunk_bytes` at a time."""
-        for table in source.chunks(chunk_bytes, self._paths(columns), groups):
-            yield self._conformed(table, columns, source.location)
+        for table in source.chunks(chunk_bytes, self.paths(source, columns), groups):
+            yield self._conformed(table, columns, source)
 
-    def _paths(self, columns: Sequence[str] | None) -> list[str] | None:
-        return None if columns is None else parquet_paths(self.schema, columns)
+    def paths(self, source: ParquetSource, columns: Sequence[str] | None) -> list[str]:
+        """What must be read of a leaf to give these columns."""
+        if columns is None:
+            return self.schema.names
+        places = self.position_columns if self._must_mend(source, columns) else None
+        return parquet_paths(self.schema, [*columns, *(places or ())])
 
-    def _conformed(self, table: pa.Table, columns: Sequence[str] | None, file: Location) -> pa.Table:
+    def _home(self, source: ParquetSource) -> Pixel | None:
+        """The tile that a leaf's path names."""
+        path = "".join(str(source.location).rpartition(f"{layout.DATASET}/Norder=")[1:])
+        return None if self.suffix is None else layout.leaf_pixel(path, self.suffix)
+
+    def _must_mend(self, source: ParquetSource, columns: Sequence[str]) -> bool:
+        """Whether keys are wanted, and the leaf's footer does not show that all can be trusted."""
+        return (
+            self.position_columns is not None
+            and KEY_COLUMN in columns
+            and not bound_keys(source.group_zones(KEY_COLUMN), KEY_ORDER, self._home(source))[1].all()
+        )
+
+    def _conformed(self, table: pa.Table, columns: Sequence[str] | None, source: ParquetSource) -> pa.Table:
         names = self.schema.names if columns is None else columns
         try:
+            if self._must_mend(source, names):
+                table = self._with_mended_keys(table, source)
             table = select(table, names).replace_schema_metadata()
             schema = (
                 self.schema
@@ -93,8 +134,14 @@ class LeafReader:
             return table.cast(schema)
         except (KeyError, ValueError, pa.ArrowException):
             raise CatalogError(
-                f"{file} does not hold {listed(names)} as the catalog's schema gives them. Run `hats verify`."
+                f"{source.location} does not hold {listed(names)} as the catalog's schema gives them. "
+                "Run `hats verify`."
             ) from None
+
+    def _with_mended_keys(self, table: pa.Table, source: ParquetSource) -> pa.Table:
+        stored = table[KEY_COLUMN] if KEY_COLUMN in table.column_names else None
+        keys = from_numpy(mend_keys(stored, *self.positions(table), self._home(source)))
+        return (table if stored is None else table.drop_columns(KEY_COLUMN)).append_column(KEY_COLUMN, keys)
 
     @property
     def place_columns(self) -> list[str]:
@@ -112,7 +159,7 @@ class LeafReader:
 
     def keys(self, table: pa.Table) -> Ints:
         """Each row's `_healpix_29`: as stored, or else computed. A row with no position is an error."""
-        if self.cell_column and (self.cell_column[1] == healpix.KEY_ORDER or not self.position_columns):
+        if self.cell_column and (self.cell_column[1] == KEY_ORDER or not self.position_columns):
             cells, shift = self._cells(table), healpix.key_shift(self.cell_column[1])
             return cells << shift if shift else cells
         ra, dec = self.positions(table)
@@ -128,3 +175,12 @@ class LeafReader:
                 f"The table has rows with no {self.cell_column[0]}. Run `hats verify` to find them."
             )
         return to_numpy(column).astype(np.int64, copy=False)
+
+
+def _tail_bytes(file: Location, indexed_columns: int) -> int:
+    """The page index lies just before the footer. A manifest gives the footer's length, and the rows."""
+    footer_bytes, rows = getattr(file, "footer_bytes", None), getattr(file, "rows", None)
+    if footer_bytes is None or rows is None:
+        return TAIL_BYTES * (2 if indexed_columns else 1)
+    index_bytes = indexed_columns * (rows // PAGE_ROWS + 1) * _INDEX_BYTES_PER_PAGE + footer_bytes // 2
+    return footer_bytes + (index_bytes if indexed_columns and index_bytes <= _MOST_INDEX_BYTES else 0)

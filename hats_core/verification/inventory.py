@@ -20,7 +20,6 @@ from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.verification.footers import Signature, schema_difference, signature
 from hats_core.verification.inspection import Inspection, guarded
 from hats_core.verification.scan import DataFile
-from hats_core.verification.screening import screen
 
 _METADATA_GROWTH = 7  # from bytes on disk to bytes in memory
 # Below these folders, readers take any file for data unless its name hides it.
@@ -86,7 +85,6 @@ def _read_metadata(inspection: Inspection, table: StoredTable, found: Inventory)
         inspection.skip("files", file, f"Reading it needs a memory limit of {format_size(2 * needed)}.")
     else:
         footer = read_footer(file)
-        screen(footer)
         groups = defaultdict(list)
         for number in range(footer.num_row_groups):
             groups[f"{layout.DATASET}/{footer.row_group(number).column(0).file_path}"].append(number)

@@ -19,7 +19,6 @@ from hats_core.storage import Location
 from hats_core.verification import footers
 from hats_core.verification.inspection import Fault, guarded
 from hats_core.verification.placement import claims_other_sky, misplaced
-from hats_core.verification.screening import screen
 from hats_core.verification.skymaps import Census, Tally
 
 
@@ -65,7 +64,6 @@ class LeafScan:
         found = Scanned(file)
         location = file.location
         with guarded(found.faults, "files", location), ParquetSource(location, size=file.size) as source:
-            screen(source.metadata)
             found.signature = footers.signature(source.metadata, source.groups)
             if source.metadata.num_rows != found.rows:
                 found.faults.append(Fault("counts", location, "Its footer gives two numbers of rows."))

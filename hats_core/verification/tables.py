@@ -22,7 +22,6 @@ from hats_core.verification.footers import schema_difference
 from hats_core.verification.inspection import Inspection, guarded
 from hats_core.verification.inventory import Inventory, take_inventory
 from hats_core.verification.scan import LeafScan, Scanned
-from hats_core.verification.screening import screen
 from hats_core.verification.skymaps import Census, check_map, checkable_orders, open_maps
 
 
@@ -145,7 +144,6 @@ def _check_optional_files(inspection: Inspection, table: CheckedTable) -> None:
             suppress(NotFoundError, AccessError),
             ParquetSource(file) as source,
         ):
-            screen(source.metadata)
             check(inspection, table, source)
 
 

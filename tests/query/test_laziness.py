@@ -128,7 +128,7 @@ def test_a_small_cone_fetches_a_footer_and_its_own_chunks(path, web):
     needed = [g for g in groups if (s := g.column(0).statistics).min <= keys[-1] and keys[0] <= s.max]
     assert len(needed) == 1 < len(groups) / 5
     assert web.sent == FOOTER_BYTES + sum(needed[0].column(n).total_compressed_size for n in range(4))
-    assert len(web.requests) == 3  # the size, the footer and the chunks
+    assert len(web.requests) == 2  # the footer and the chunks
 
 
 def test_whole_chains_work_on_the_web(path, web):

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hats_core.arrays import from_numpy
 from hats_core.errors import DataError, require_columns
@@ -34,13 +33,7 @@ class _Opened(ParquetSource):
     """An input file, opened with a reader's own options for `pyarrow.parquet.ParquetFile`."""
 
     def __init__(self, location: Location, info: FileInfo, options: Mapping[str, Any]) -> None:
-        self._options = options
-        super().__init__(location, size=info.size, fault=DataError)
-
-    def _open(self, **options: Any) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            self._source, **{"page_checksum_verification": True, **options, **self._options}
-        )
+        super().__init__(location, size=info.size, fault=DataError, options=options)
 
     def text_bytes(self, groups: range, columns: Sequence[str] | None) -> float:
         """The mean size of some first rows' text. A footer does not show how far a dictionary expands."""

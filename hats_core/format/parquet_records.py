@@ -1,0 +1,223 @@
+"""The Thrift records of a Parquet file that pyarrow does not show, with only the fields that we use.
+
+Field numbers are those of `parquet.thrift`. Thrift's own decoder skips the other fields.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple, Self
+
+from thrift.protocol.TBase import TBase
+from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
+from thrift.Thrift import TException, TType
+from thrift.transport.TTransport import TMemoryBuffer
+
+
+class Physical(IntEnum):
+    """How a column's values are stored."""
+
+    BOOLEAN = 0
+    INT32 = 1
+    INT64 = 2
+    INT96 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    BYTE_ARRAY = 6
+    FIXED_LEN_BYTE_ARRAY = 7
+
+
+class _Field(NamedTuple):
+    number: int
+    kind: int
+    details: Any
+
+
+def _field(number: int, kind: int | type[Record], *, many: bool = False) -> Any:
+    details: Any
+    if isinstance(kind, int):
+        code, details = kind, "BINARY" if kind == TType.STRING else None
+    else:
+        code, details = TType.STRUCT, [kind, kind.thrift_spec]
+    return _Field(number, TType.LIST, (code, details, False)) if many else _Field(number, code, details)
+
+
+@contextmanager
+def _decoding(data: bytes, start: int = 0) -> Iterator[TCompactProtocolAccelerated]:
+    """Damage raises `OSError`, as it does in Arrow."""
+    limits = {"string_length_limit": len(data), "container_length_limit": len(data)}
+    try:
+        yield TCompactProtocolAccelerated(TMemoryBuffer(data, start), **limits)
+    except (TException, EOFError, OverflowError, TypeError, KeyError):
+        raise OSError("its metadata cannot be decoded") from None
+
+
+class Record(SimpleNamespace):
+    """A field that the file leaves out is None."""
+
+    thrift_spec: ClassVar[tuple[Any, ...]] = ()
+    read, write = TBase.read, TBase.write
+
+    def __init_subclass__(cls) -> None:
+        specs = {spec[0]: spec for spec in cls.thrift_spec if spec}
+        for name, field in list(vars(cls).items()):
+            if isinstance(field, _Field):
+                specs[field.number] = (field.number, field.kind, name, field.details, None)
+                setattr(cls, name, None)
+        cls.thrift_spec = tuple(map(specs.get, range(max(specs) + 1)))
+
+    @classmethod
+    def decode(cls, data: bytes, start: int = 0) -> Self:
+        record = cls()
+        with _decoding(data, start) as protocol:
+            record.read(protocol)
+        return record
+
+    def encode(self) -> bytes:
+        buffer = TMemoryBuffer()
+        self.write(TCompactProtocolAccelerated(buffer))
+        return buffer.getvalue()
+
+
+class ChunkStatistics(Record):
+    signed_greatest: bytes | None = _field(1, TType.STRING)  # from old writers, which compared all as signed
+    signed_least: bytes | None = _field(2, TType.STRING)
+    nulls: int | None = _field(3, TType.I64)
+    greatest: bytes | None = _field(5, TType.STRING)
+    least: bytes | None = _field(6, TType.STRING)
+
+
+class ChunkFacts(Record):
+    physical: int = _field(1, TType.I32)
+    codec: int = _field(4, TType.I32)
+    values: int = _field(5, TType.I64)
+    plain_bytes: int = _field(6, TType.I64)
+    stored_bytes: int = _field(7, TType.I64)
+    data_start: int = _field(9, TType.I64)
+    dictionary_start: int | None = _field(11, TType.I64)
+    statistics: ChunkStatistics | None = _field(12, ChunkStatistics)
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        start = min(self.dictionary_start or self.data_start, self.data_start or self.dictionary_start or 0)
+        return start, start + self.stored_bytes
+
+
+class NewChunkFacts(ChunkFacts):
+    """With the fields that Arrow requires, but does not use."""
+
+    encodings: Sequence[int] = _field(2, TType.I32, many=True)
+    path: Sequence[bytes] = _field(3, TType.STRING, many=True)
+
+
+class Chunk(Record):
+    """One column of one row group."""
+
+    facts: ChunkFacts = _field(3, ChunkFacts)
+    offset_index_start: int | None = _field(4, TType.I64)
+    offset_index_bytes: int | None = _field(5, TType.I32)
+    column_index_start: int | None = _field(6, TType.I64)
+    column_index_bytes: int | None = _field(7, TType.I32)
+
+
+class NewChunk(Record):
+    file_offset: int = _field(2, TType.I64)
+    facts: NewChunkFacts = _field(3, NewChunkFacts)
+
+
+class RowGroup(Record):
+    chunks: list[Chunk] = _field(1, Chunk, many=True)
+    plain_bytes: int = _field(2, TType.I64)
+    rows: int = _field(3, TType.I64)
+
+
+class NewRowGroup(Record):
+    chunks: list[NewChunk] = _field(1, NewChunk, many=True)
+    plain_bytes: int = _field(2, TType.I64)
+    rows: int = _field(3, TType.I64)
+
+
+class _NewRowGroups(Record):
+    groups: Sequence[NewRowGroup] = _field(1, NewRowGroup, many=True)
+
+
+class PageLocation(Record):
+    start: int = _field(1, TType.I64)
+    first_row: int = _field(3, TType.I64)
+
+
+class OffsetIndex(Record):
+    pages: list[PageLocation] = _field(1, PageLocation, many=True)
+
+
+class ColumnIndex(Record):
+    all_null: list[bool] = _field(1, TType.BOOL, many=True)
+    least: list[bytes] = _field(2, TType.STRING, many=True)
+    greatest: list[bytes] = _field(3, TType.STRING, many=True)
+    nulls: list[int] | None = _field(5, TType.I64, many=True)
+
+
+class _DataPage(Record):
+    values: int | None = _field(1, TType.I32)
+
+
+class PageHeader(Record):
+    version_1: _DataPage | None = _field(5, _DataPage)
+    version_2: _DataPage | None = _field(8, _DataPage)
+
+    @property
+    def values(self) -> int:
+        page = self.version_1 or self.version_2
+        return (page and page.values) or 0
+
+
+class _SchemaElement(Record):
+    children: int | None = _field(5, TType.I32)
+
+
+class _GroupSize(Record):
+    rows: int = _field(3, TType.I64)
+
+
+class Footer:
+    """A footer as stored, without the eight bytes that end a file. A row group is decoded when asked for."""
+
+    _SCHEMA, _ROW_GROUPS = 2, 4
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._start, self._end = data, 0, 0
+        self._group_starts: list[int] = []
+        self.row_counts: list[int] = []
+        with _decoding(data) as protocol:
+            position = protocol.trans.cstringio_buf.tell
+            protocol.readStructBegin()
+            while (header := protocol.readFieldBegin())[1] != TType.STOP:
+                _, kind, number = header
+                if kind != TType.LIST or number not in (self._SCHEMA, self._ROW_GROUPS):
+                    protocol.skip(kind)
+                elif number == self._SCHEMA:  # far faster than `skip`
+                    for _ in range(protocol.readListBegin()[1]):
+                        _SchemaElement().read(protocol)
+                    protocol.readListEnd()
+                else:
+                    self._start = position()
+                    for _ in range(protocol.readListBegin()[1]):
+                        self._group_starts.append(position())
+                        (group := _GroupSize()).read(protocol)
+                        self.row_counts.append(group.rows)
+                    self._end = position()
+                    break
+                protocol.readFieldEnd()
+
+    def row_group(self, number: int) -> RowGroup:
+        return RowGroup.decode(self._data, self._group_starts[number])
+
+    def with_row_groups(self, groups: Sequence[NewRowGroup]) -> bytes:
+        """The end of a file with the same schema and these row groups."""
+        # Without the field's header and the record's end.
+        listed = _NewRowGroups(groups=groups).encode()[1:-1]
+        footer = b"".join([self._data[: self._start], listed, self._data[self._end :]])
+        return footer + len(footer).to_bytes(4, "little") + b"PAR1"
