@@ -8,7 +8,7 @@ import numpy as np
 from hats_core.arrays import Floats
 from hats_core.errors import ArgumentError
 
-_ASTROPY_FRAMES = {"equatorial": "icrs", "galactic": "galactic", "ecliptic": "barycentricmeanecliptic"}
+ASTROPY_FRAMES = {"equatorial": "icrs", "galactic": "galactic", "ecliptic": "barycentricmeanecliptic"}
 
 
 def to_numbers(value: Any, unit: str, name: str) -> Floats:
@@ -47,10 +47,10 @@ def is_sky_coord(value: Any) -> bool:
 
 def sky_coord_to_degrees(position: Any, frame: str) -> tuple[Floats, Floats]:
     """The longitude and latitude of a `SkyCoord` in a catalog's frame."""
-    if frame not in _ASTROPY_FRAMES:
+    if frame not in ASTROPY_FRAMES:
         raise ArgumentError(f"The catalog's frame, {frame!r}, is not known. Give the position as numbers.")
     from astropy.coordinates import SkyCoord
 
     # Without merging, an equinox of the position's own frame does not become the ecliptic's.
-    spherical = SkyCoord(position).transform_to(_ASTROPY_FRAMES[frame], merge_attributes=False).spherical
+    spherical = SkyCoord(position).transform_to(ASTROPY_FRAMES[frame], merge_attributes=False).spherical
     return spherical.lon.deg, spherical.lat.deg

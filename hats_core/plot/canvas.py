@@ -1,142 +1,122 @@
-"""Axes that show a view of the sky, and painting on them."""
+"""Painting parts of the sky on a map. Each dot asks what lies there, so no projection's seam is special."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from hats_core.arrays import Floats, Ints
-from hats_core.errors import ArgumentError, printable
-from hats_core.plot.graticule import draw_graticule
-from hats_core.plot.options import Options
-from hats_core.plot.projections import WIDEST_FIELD, Field, View, WholeSky, middle, view_of
+from hats_core.arrays import Floats, Ints, Mask, run_starts
+from hats_core.plot.axes import add_to_legend
+from hats_core.plot.view import View
 from hats_core.sky import healpix
+from hats_core.sky.regions import Region
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
+    from matplotlib.path import Path
 
-_DOTS = 1_000_000  # in a painted image
-_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
-# The view and frame of axes that have a map, so that another can be drawn over it.
-_SHOWN: WeakKeyDictionary[Axes, tuple[View, str]] = WeakKeyDictionary()
+_DOTS = 1_000_000
+_SPARE_DOTS = 4  # beyond each edge, so that the outline of what the edge cuts is out of sight
+_MOST_VECTOR_POINTS = 200_000
 
 
 @dataclass(frozen=True)
 class Canvas:
     ax: Axes
     view: View
-    options: Options
-
-    @classmethod
-    def showing(cls, extent: tuple[Floats, Floats], title: str | None, options: Options) -> Canvas:
-        """Axes with a graticule, on which the positions of `extent` fit unless the options say otherwise."""
-        ax = options.ax or next((each for each in getattr(options.fig, "axes", ()) if each in _SHOWN), None)
-        if ax is not None and ax in _SHOWN and ax.lines:  # cleared axes have lost their graticule
-            view, frame = _SHOWN[ax]
-            if frame != options.frame or (
-                (options.centre or options.field) and _view(extent, options) != view
-            ):
-                raise ArgumentError("These axes hold a map with another frame, center or fov. Use new axes.")
-        else:
-            view = _view(extent, options)
-            ax = ax or _new_axes(view, options)
-            if ax.name != "rectilinear":
-                raise ArgumentError(
-                    f"ax has the projection {ax.name}. Give plain axes; the map projects itself."
-                )
-            draw_graticule(ax, view, options.frame)
-            _SHOWN[ax] = view, options.frame
-        if title:
-            ax.set_title(printable(title), pad=10, **_AS_TYPED)
-        return cls(ax, view, options)
-
-    @property
-    def result(self) -> tuple[Figure, Axes]:
-        figure: Any = self.ax.figure.figure  # the whole, if the axes are in a subfigure
-        return figure, self.ax
 
     @property
     def dot(self) -> float:
-        """The side of one dot of a painted image, in radians."""
-        return 2 * (self.view.half_width * self.view.half_height / _DOTS) ** 0.5
+        """The side of one dot, in radians."""
+        width, height = self.view.size
+        return float((width * height / _DOTS) ** 0.5)
+
+    @cached_property
+    def _grid(self) -> tuple[Floats, Floats]:
+        """The pixel coordinates of the columns and of the rows of dots."""
+        step = (np.ptp(self.view.xlim) * np.ptp(self.view.ylim) / _DOTS) ** 0.5
+        x, y = (
+            min(limits) + step * (np.arange(-_SPARE_DOTS, np.ptp(limits) / step + _SPARE_DOTS) + 0.5)
+            for limits in (self.view.xlim, self.view.ylim)
+        )
+        return x, y
+
+    @cached_property
+    def _sky(self) -> tuple[Mask, Floats, Floats]:
+        """Which dots are on the sky, and their positions."""
+        lon, lat = self.view.unproject(*np.meshgrid(*self._grid))
+        on_sky = np.isfinite(lon + lat)
+        return on_sky, lon[on_sky], lat[on_sky]
 
     def locate(self, starts: Ints, ends: Ints) -> Ints:
         """An image of the number of the range of keys at each dot, or -1. Ranges are sorted and disjoint.
 
         A range that falls between the dots takes the one that it starts in, so that nothing is invisible.
         """
-        view = self.view
-        x, y = (np.linspace(-half, half, 2 * round(2 * half / self.dot) + 1)[1::2] for half in self._halves)
-        ra, dec = view.unproject(x[None, :], y[:, None])
-        image, on_sky = np.full(ra.shape, -1), np.isfinite(ra)
+        on_sky, lon, lat = self._sky
+        image = np.full(on_sky.shape, -1)
         if not len(starts):
             return image
-        keys = healpix.radec_to_cells(ra[on_sky], dec[on_sky])
+        keys = healpix.radec_to_cells(lon, lat)
         numbers = np.searchsorted(starts, keys, side="right") - 1
         image[on_sky] = np.where(keys < ends[numbers], numbers, -1)
         unseen = np.flatnonzero(np.bincount(image[image >= 0], minlength=len(starts)) == 0)
-        places = np.stack(view.project(*healpix.cells_to_radec(starts[unseen])), axis=1) / self._halves
-        inside = (np.abs(places) < 1).all(axis=1)
-        columns, rows = ((places[inside] + 1) / 2 * (len(x), len(y))).astype(int).T
-        image[rows, columns] = unseen[inside]
+        if len(unseen):
+            places = self.view.project(*healpix.cells_to_radec(starts[unseen]))
+            inside = self.view.shows(*places)
+            columns, rows = (
+                np.rint((place[inside] - along[0]) / (along[1] - along[0])).astype(int)
+                for place, along in zip(places, self._grid, strict=True)
+            )
+            image[rows, columns] = unseen[inside]
         return image
 
-    @property
-    def _halves(self) -> tuple[float, float]:
-        return self.view.half_width, self.view.half_height
+    def locate_region(self, region: Region) -> Mask:
+        on_sky, lon, lat = self._sky
+        image = np.zeros(on_sky.shape, bool)
+        image[on_sky] = region.contains(lon, lat)
+        return image if image.any() else self.locate(*region.cover.outer.T) >= 0
 
-    def paint(self, image: np.ndarray, **colouring: Any) -> Any:
-        """Show an image from `locate`, of values that are NaN where there is nothing."""
-        (width, height), limits = self._halves, {"xlim": self.ax.get_xlim(), "ylim": self.ax.get_ylim()}
-        shown = self.ax.imshow(
-            image,
-            origin="lower",
-            extent=(-width, width, -height, height),
-            interpolation_stage="rgba",
-            **{"alpha": self.options.alpha, **colouring},
-        )
-        self.ax.set(**limits)
+    def paint(self, image: Floats, **colouring: Any) -> AxesImage:
+        """Show a value for each dot, or NaN where there is nothing."""
+        x, y = self._grid
+        half = (x[1] - x[0]) / 2
+        extent = (x[0] - half, x[-1] + half, y[0] - half, y[-1] + half)
+        shown = self.ax.imshow(image, origin="lower", extent=extent, interpolation_stage="rgba", **colouring)
+        self.ax.set(xlim=self.view.xlim, ylim=self.view.ylim)
         return shown
 
-    def colour_bar(self, coloured: Any, label: str | None, **more: Any) -> None:
-        if self.options.cbar:
-            bar = self.ax.figure.colorbar(coloured, ax=self.ax, shrink=0.8, aspect=28, pad=0.02, **more)
-            bar.set_label(printable(label or ""), **_AS_TYPED)
-            if "ticks" in more:
-                bar.minorticks_off()
+    def trace(self, image: Ints, style: Mapping[str, Any]) -> None:
+        """Draw the dots of each number but -1 as a shape, with the properties of a Matplotlib patch."""
+        from matplotlib.patches import PathPatch
+        from matplotlib.path import Path
 
-    def legend(self, marks: Any, label: str) -> None:
-        """Name these marks, together with all named before."""
-        marks.set_label(printable(label))
-        named = [each for each in self.ax.collections if not str(each.get_label()).startswith("_child")]
-        legend = self.ax.legend(named, [""] * len(named), loc="upper right")
-        for text, each in zip(legend.get_texts(), named, strict=True):
-            text.set(text=each.get_label(), **_AS_TYPED)
+        rows, columns = np.nonzero(image >= 0)
+        order = np.argsort(image[rows, columns], kind="stable")
+        firsts = run_starts(image[rows, columns][order])[1:]
+        shapes = zip(np.split(rows[order], firsts), np.split(columns[order], firsts), strict=True)
+        path = Path.make_compound_path(*(ring for shape in shapes for ring in self._rings(*shape)))
+        style = {"rasterized": len(path) > _MOST_VECTOR_POINTS, **style}
+        patch = PathPatch(path, **style)
+        self.ax.add_artist(patch)  # `add_patch` would walk every point for limits that are fixed already
+        if style.get("label"):
+            add_to_legend(self.ax, patch, style["label"])
 
+    def _rings(self, rows: Ints, columns: Ints) -> list[Path]:
+        """The outline of these dots, with any holes."""
+        from contourpy import contour_generator
+        from matplotlib.path import Path
 
-def _view(extent: tuple[Floats, Floats], options: Options) -> View:
-    centre, field = options.centre, options.field
-    if field is None:
-        return view_of(*extent, centre)
-    if max(field) > WIDEST_FIELD:
-        return WholeSky(centre[0] if centre else 0.0)
-    return Field.sized(*(centre or middle(*extent)), *field)
-
-
-def _new_axes(view: View, options: Options) -> Axes:
-    figure = options.fig
-    if figure is None:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=options.figsize or _figure_size(view), layout="compressed")
-    return figure.add_subplot()
-
-
-def _figure_size(view: View) -> tuple[float, float]:
-    if isinstance(view, WholeSky):
-        return 10.5, 5.2
-    return min(5 * view.half_width / view.half_height, 9) + 2, 5.8
+        if not len(rows):
+            return []
+        top, left = rows.min() - 1, columns.min() - 1
+        shape = np.zeros((rows.max() - top + 2, columns.max() - left + 2))
+        shape[rows - top, columns - left] = 1
+        x, y = self._grid
+        found: Any = contour_generator(z=shape, line_type="ChunkCombinedCode").lines(0.5)
+        return [Path((found[0][0] + (left, top)) * (x[1] - x[0]) + (x[0], y[0]), found[1][0])]

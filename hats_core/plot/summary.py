@@ -9,11 +9,11 @@ from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+from hats_core.convert.angles import ASTROPY_FRAMES
 from hats_core.errors import printable
 from hats_core.format import layout
 from hats_core.plot.facts import page_facts
 from hats_core.plot.files import render
-from hats_core.plot.graticule import AXIS_NAMES
 from hats_core.plot.maps import plot_density, plot_pixels
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Illustrator:
         name = (overview.collection or properties).name
         options = {
             "title": name,
-            "frame": properties.frame if properties.frame in AXIS_NAMES else "equatorial",
+            "frame": properties.frame if properties.frame in ASTROPY_FRAMES else "equatorial",
         }
         pictures = {}
         if overview.skymap is not None and (self.skymap_png or self.html):

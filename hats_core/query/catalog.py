@@ -14,8 +14,9 @@ from hats_core.convert.frames import to_frame
 from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.properties import Properties
-from hats_core.query.api import combining, display, pictures, searches
+from hats_core.query.api import combining, display, searches
 from hats_core.query.api.combining import Naming, Side
+from hats_core.query.api.coverage import covering_moc
 from hats_core.query.api.origin import Origin
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.explode import explode_plan
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from nested_pandas import NestedFrame
 
     from hats_core.query.api.outputs import WriteOptions
+    from hats_core.query.api.pictures import Pictures
 
 
 class Catalog:
@@ -123,7 +125,7 @@ class Catalog:
     @cached_property
     def moc(self) -> Any:
         """A `mocpy.MOC` outside which there are no rows, from the sky map, the tiles and any searches."""
-        return pictures.moc(self._plan, self._origin)
+        return covering_moc(self._plan, self._origin)
 
     def __len__(self) -> int:
         if not self._origin.keeps_all_rows(self._plan):
@@ -818,27 +820,60 @@ class Catalog:
 
     # ---- Maps ----
 
-    def _draw(self, kind: str, *data: Any, **options: Any) -> tuple[Any, Any]:
-        from hats_core import plot
+    @property
+    def _pictures(self) -> Pictures:
+        from hats_core.query.api.pictures import Pictures
 
-        options = {**options, "title": self.name if options.get("title") is None else options["title"]}
-        return getattr(plot, kind)(*data, frame=self._about.frame, **options)
+        return Pictures(self._plan, self._origin, self._about)
 
     def plot_pixels(self, projection: str = "MOL", **options: Any) -> tuple[Any, Any]:
-        """Map the partitions, coloured by order. Returns the figure and the axes.
+        """Map the partitions, coloured by order.
 
-        Every map takes `title`, `center`, `fov`, `ax`, `fig` and more: see `hats_core.plot.plot_density`.
+        Parameters
+        ----------
+        projection : str, default "MOL"
+            A WCS code, such as ``"AIT"``.
+        color_by_order : bool, optional
+            With False, or with a `facecolor`, the partitions have one colour.
+        **options
+            Those of `plot_density` for the view and the colours.
+
+        Returns
+        -------
+        matplotlib.figure.Figure, astropy.visualization.wcsaxes.WCSAxes
         """
-        return self._draw("plot_pixels", self._tiles, projection=projection, **options)
+        return self._pictures.pixels(self._tiles, {"projection": projection, **options})
 
     def plot_coverage(self, **options: Any) -> tuple[Any, Any]:
-        """Map `moc`. Returns the figure and the axes."""
-        return self._draw("plot_coverage", pictures.coverage(self._plan, self._origin), **options)
+        """Shade `moc` in one `color`. The other options and the result are those of `plot_density`."""
+        return self._pictures.coverage(options)
 
     def plot_density(self, **options: Any) -> tuple[Any, Any]:
-        """Map the rows per square degree: from the stored sky map or, after any search, by counting them."""
-        skymap = pictures.density(self._plan, self._origin, pictures.split_options(options))
-        return self._draw("plot_density", skymap, **options)
+        """Map the rows per square degree: from the stored sky map or, after any search, by counting them.
+
+        Parameters
+        ----------
+        title : str, optional
+            By default the catalog's name. `plot_title` is the same.
+        frame : {"equatorial", "galactic", "ecliptic"}, optional
+            The coordinates to show; by default the catalog's own.
+        center, fov : optional
+            A `SkyCoord` or degrees in `frame`, and an angle or (width, height). By default they fit the data.
+        ax : optional
+            Axes to draw on, such as those of an earlier map.
+        **options
+            Those of `hats_core.plot.plot_density`, of Matplotlib, and of `compute`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure, astropy.visualization.wcsaxes.WCSAxes
+
+        Examples
+        --------
+        >>> figure, ax = gaia.plot_density(frame="galactic", projection="AIT")
+        >>> ax.scatter(56.75, 24.12, transform=ax.get_transform("icrs"), color="red")
+        """
+        return self._pictures.density(options)
 
     def plot_points(
         self,
@@ -848,12 +883,26 @@ class Catalog:
         color_col: str | None = None,
         **options: Any,
     ) -> tuple[Any, Any]:
-        """Run the query and mark each row, coloured by `color_col`. Returns the figure and the axes."""
-        names = (ra_column, dec_column, color_col) if color_col else (ra_column, dec_column)
-        ra, dec, *colours = pictures.points(self._plan, names, pictures.split_options(options))
-        if colours:
-            options = {"values": colours[0], "label": color_col, **options}
-        return self._draw("plot_points", ra, dec, **options)
+        """Run the query and mark each row. With `center` and `fov`, only the rows in view are read.
+
+        Parameters
+        ----------
+        ra_column, dec_column : str, optional
+            Other positions than the rows' own, such as the right side's after a match.
+        color_col : str, optional
+            The column of numbers that colours the marks.
+        **options
+            Those of `plot_density`, and of Matplotlib's `scatter`, such as `s`, `c` and `marker`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure, astropy.visualization.wcsaxes.WCSAxes
+
+        Examples
+        --------
+        >>> figure, ax = gaia.plot_points(center=(56.75, 24.12), fov=2, color_col="parallax")
+        """
+        return self._pictures.points((ra_column, dec_column), color_col, options)
 
 
 def _side(catalog: Catalog) -> Side:

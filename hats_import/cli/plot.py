@@ -26,6 +26,12 @@ _READ_ROWS = ("density", "points")
 @click.option("--color-by", "color_col", metavar="COL", help="Colour the points by this column.")
 @click.option("--center", type=float, nargs=2, metavar="RA DEC", help="The middle of the map, in degrees.")
 @click.option("--fov", type=float, metavar="DEGREES", help="The map's width.  [default: fits the data]")
+@click.option(
+    "--frame",
+    type=click.Choice(["equatorial", "galactic", "ecliptic"]),
+    help="The coordinates of the map and of --center.  [default: the catalog's]",
+)
+@click.option("--projection", metavar="CODE", help="A WCS code, such as AIT or CAR.  [default: MOL]")
 @click.option("--cmap", metavar="NAME", help="One of matplotlib's colour maps.  [default: viridis]")
 @click.option("--title", metavar="TEXT", help="[default: the catalog's name]")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")

@@ -36,6 +36,7 @@ def test_each_choice_gives_another_picture(plot, tmp_path):
         "--kind points --where 'mag < 18'",
         "--color-by mag --cone 0 0 7200",
         "--where 'mag < 18'",
+        "--frame galactic --projection AIT",
     ]
     for number, flags in enumerate(choices):
         plot(f"-o {number}.png {flags}")

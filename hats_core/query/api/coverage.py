@@ -1,0 +1,36 @@
+"""The sky in which a catalog's rows may lie, as cut down by its steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hats_core.arrays import Ints
+from hats_core.query.api.origin import Origin
+from hats_core.query.plan.base import Plan
+from hats_core.sky.healpix import KEY_ORDER
+from hats_core.sky.ranges import WHOLE_SKY, cells_to_ranges, intersect
+
+_DEEPEST_MOC_ORDER = 18
+
+
+def covered_ranges(plan: Plan, origin: Origin) -> Ints:
+    """Ranges outside which there are no rows, according to the steps and any stored sky map."""
+    if origin.table and origin.table.kind == "index":
+        return WHOLE_SKY[:0]
+    if plan.source is origin.source and origin.table and origin.table.skymap:
+        occupied = origin.table.skymap.read()
+        return intersect(plan.cover, cells_to_ranges(occupied.cells, occupied.order))
+    return plan.cover
+
+
+def covering_moc(plan: Plan, origin: Origin) -> Any:
+    if origin.table and origin.keeps_all_rows(plan):
+        return origin.table.moc
+    from mocpy import MOC
+
+    ranges = covered_ranges(plan, origin)
+    finest = int(np.bitwise_or.reduce(ranges, axis=None, initial=1 << 2 * KEY_ORDER))
+    depth = min(KEY_ORDER - ((finest & -finest).bit_length() - 1) // 2, _DEEPEST_MOC_ORDER)
+    return MOC.from_depth29_ranges(depth, ranges.astype(np.uint64))
