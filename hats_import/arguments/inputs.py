@@ -24,6 +24,10 @@ class InputArguments(JobArguments):
         A file, a folder or a glob; or else a list of them.
     file_reader
         A reader or its name; by default it is chosen from the files.
+    table
+        The name or number of the table to read, in files that hold several.
+    columns, drop_columns
+        The only columns to keep, beside the positions; and columns to leave out.
     ra_column, dec_column
         The position columns; by default they are found from UCDs and usual names.
     use_healpix_29
@@ -40,6 +44,9 @@ class InputArguments(JobArguments):
     input_path: PathLike | None = None
     input_file_list: Sequence[PathLike] = field(default_factory=list)
     file_reader: Any = None
+    table: str | int | None = None
+    columns: str | Sequence[str] | None = None
+    drop_columns: str | Sequence[str] | None = None
     ra_column: str | None = None
     dec_column: str | None = None
     use_healpix_29: bool = False
@@ -66,6 +73,10 @@ class InputArguments(JobArguments):
         super()._check()
         checks.one_of("bad_rows", self.bad_rows, ("fail", "skip"))
         checks.whole_number("expected_total_rows", self.expected_total_rows or 0, 0)
+        if self.table is not None and not isinstance(self.table, str):
+            checks.whole_number("table", self.table, 0)
+        checks.column_names("columns", self.columns)
+        checks.column_names("drop_columns", self.drop_columns)
         if self.file_reader is not None:
             check_reader(self.file_reader)
 
@@ -74,6 +85,9 @@ class InputArguments(JobArguments):
         return InputSpec(
             paths=tuple(Location.of(path, options) for path in self._inputs()),
             reader=self.file_reader,
+            table=self.table,
+            columns=None if self.columns is None else checks.column_names("columns", self.columns),
+            drop_columns=checks.column_names("drop_columns", self.drop_columns),
             ra_column=self.ra_column,
             dec_column=self.dec_column,
             use_healpix_29=self.use_healpix_29,

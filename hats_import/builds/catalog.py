@@ -94,6 +94,7 @@ def primary_from_input(spec: ImportSpec, plan: InputPlan, tiles: Tiles) -> Prima
         max_rows=spec.max_rows,
         max_bytes=tiling.threshold if tiling.by_bytes else None,
         **({"frame": plan.frame} if plan.frame else {}),
+        epoch=own.epoch or plan.epoch,
         **({"has_leaves": True} if spec.kind == "association" else {}),
     )
     return Primary(properties, for_storage(schema), tiles)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -19,7 +18,7 @@ from hats_core.storage import Location
 from hats_core.write.counting import CoarseCounter, coarse_histogram
 from hats_core.write.job import Job
 from hats_core.write.tiles import position_ordering
-from hats_import.readers import InputPlan, InputSpec, Split, SplitReading, conform, plan_inputs
+from hats_import.readers import InputPlan, InputSpec, Split, SplitReading, SplitReport, conform, plan_inputs
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class MappedSplit:
     counts_file: str
     rejected_files: list[str]
     rejected_rows: int
-    report: dict[str, Any]
+    report: SplitReport
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def _warn(plan: InputPlan, warned: set[str]) -> set[str]:
 
 
 def _check_counts(ingested: Ingested, expected: int) -> None:
-    read = sum(split.report["rows_read"] for split in ingested.splits)
+    read = sum(split.report.rows_read for split in ingested.splits)
     if read != ingested.rows + ingested.rejected:
         raise DataError(
             f"The input has {read:,} rows, but {ingested.rows:,} were taken and {ingested.rejected:,} "

@@ -25,10 +25,10 @@ _WAY_OUT = "To add the rows once more, use --force (force=True)."
 
 
 def fingerprints(plan: InputPlan) -> list[str]:
-    """A digest of each file's size and of its first, middle and last bytes. A copy under any name matches."""
+    """A digest of each file's size, table, and first, middle and last bytes. A renamed copy matches."""
 
     def fingerprint(file: Any) -> str:
-        size, summary = file.info.size, hashlib.sha256(str(file.info.size).encode())
+        size, summary = file.info.size, hashlib.sha256(f"{file.info.size}{file.table or ''}".encode())
         spans = [(start, start + _SAMPLE_BYTES) for start in (0, size // 2, size - _SAMPLE_BYTES)]
         for start, end in spans if size > 4 * _SAMPLE_BYTES else [(0, size)] * bool(size):
             summary.update(file.location.read_bytes(start, end))

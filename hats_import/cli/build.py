@@ -14,8 +14,14 @@ if TYPE_CHECKING:
 
 _input_options = together(
     click.option(
-        "--reader", "file_reader", metavar="NAME", help="csv, ecsv, fits, parquet, votable, indexed_csv..."
+        "--reader",
+        "file_reader",
+        metavar="NAME",
+        help="csv, fits, parquet, votable, hdf5, ipac, cds...",
     ),
+    click.option("--table", metavar="NAME", help="Or its number, in files that hold several tables."),
+    click.option("--columns", metavar="COLS", callback=names, help="Keep only these, and the positions."),
+    click.option("--drop-columns", metavar="COLS", callback=names, help="Leave these out."),
     click.option(
         "--schema", "use_schema_file", metavar="FILE", help="A Parquet file that gives the columns' types."
     ),

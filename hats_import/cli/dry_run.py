@@ -15,7 +15,7 @@ _MOST_FILES = 20
 def show_preview(arguments: Any) -> None:
     found = preview(arguments)
     plan = found.plan
-    files = [f"{f.location}  ({f.format}, {format_size(f.info.size)})" for f in plan.files]
+    files = [f"{f}  ({f.format}, {format_size(f.info.size)})" for f in plan.files]
     columns = [f"{f.name}: {f.type}  {field_meaning(f).get('unit', '')}".rstrip() for f in plan.schema]
     sections = {
         f"Files taken ({len(files):,})": _some(files),

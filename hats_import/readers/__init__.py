@@ -5,7 +5,6 @@ takes their reports and gives the one schema, to which `conform` casts their row
 in memory, for a small input.
 """
 
-from hats_import.readers.classes import check_reader, get_file_reader
 from hats_import.readers.classes.astropy_tables import AstropyEcsvReader, FitsReader, VOTableReader
 from hats_import.readers.classes.base import InputReader
 from hats_import.readers.classes.csv import CsvReader, IndexedCsvReader
@@ -19,8 +18,9 @@ from hats_import.readers.loading import LoadedInput, load_input
 from hats_import.readers.plan import InputPlan
 from hats_import.readers.planning import plan_inputs
 from hats_import.readers.reading import Piece, SplitReading
+from hats_import.readers.registry import check_reader, get_file_reader
 from hats_import.readers.spec import InputSpec
-from hats_import.readers.splits import Split
+from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.casts import conform
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "Piece",
     "Split",
     "SplitReading",
+    "SplitReport",
     "VOTableReader",
     "check_reader",
     "conform",

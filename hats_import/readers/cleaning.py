@@ -19,7 +19,7 @@ from hats_core.sky.healpix import (
     radec_to_cells,
     radec_to_vectors,
 )
-from hats_import.readers.placing import Axis, Faults
+from hats_import.readers.positions.placing import Axis, Faults
 from hats_import.readers.source import MALFORMED, InputFile, RowError
 from hats_import.readers.splits import RowRules
 from hats_import.readers.text.angles import floats_of
@@ -30,6 +30,7 @@ from hats_import.readers.types.evidence import NULL_WORDS, Evidence, SeenColumn
 
 # What a table of rejected rows has beside their columns, until `InputPlan.finish_rejected` names them.
 REJECTED_FILE, REJECTED_ROW, REJECTED_REASON = "_hats_file", "_hats_row", "_hats_reason"
+_FIRST_ROWS = 20
 _ANGLES_PROBED = 8
 _KEYS_COMPARED = 100  # in each table
 
@@ -44,11 +45,12 @@ class Cleaner:
         text_columns: frozenset[str],
         evidence: Evidence,
         rejects: Evidence,
+        is_at_start: bool,
     ) -> None:
         self._source, self._rules, self._text_columns = source, rules, text_columns
         self._evidence, self._rejects = evidence, rejects
-        self._file = str(source.location)
-        self._fields = {field.name: field for field in source.schema}
+        self._file, self._is_at_start = str(source), is_at_start
+        self._fields = {field.name: field for field in source.full_schema}
         self._inferences: dict[str, Inference] = {}
         self.shortcut = Shortcut(source.notation or Notation())
         self.rows_done = 0
@@ -56,15 +58,13 @@ class Cleaner:
 
     def clean(self, table: pa.Table) -> tuple[pa.Table, pa.Table | None]:
         """The good rows and the bad ones. A `RowError` counts rows from the start of this table."""
+        if derived := self._source.derived:
+            table = derived.add_to(table, self._source.notation)
         original = self._columns(table)
         columns, faults = self._placed(original, table)
         rejected, numbers = None, None
-        if faults and not self._rules.skip_bad_rows:
-            row, problem = faults.first()
-            raise RowError(
-                row, f"{problem}. Correct it, or set such rows aside with --bad-rows skip (bad_rows='skip')."
-            )
         if faults:
+            self._check_skippable(faults, table)
             rejected, numbers = self._rejected(original, faults), np.flatnonzero(faults.good)
             columns = _filtered(columns, faults.good)
         try:
@@ -73,6 +73,26 @@ class Cleaner:
             raise RowError(error.row if numbers is None else int(numbers[error.row]), error.problem) from None
         self.rows_done += len(table)
         return rows, rejected
+
+    def _check_skippable(self, faults: Faults, table: pa.Table) -> None:
+        """Raise for the first bad row, unless such rows are to be set aside and the layout is sure."""
+        row, problem = faults.first()
+        is_first = self._is_at_start and not self.rows_done
+        all_bad = is_first and not faults.good[:_FIRST_ROWS].any()
+        malformed = table[MALFORMED][:_FIRST_ROWS] if MALFORMED in table.column_names else None
+        none_fits = all_bad and malformed is not None and len(malformed) - malformed.null_count == _FIRST_ROWS
+        doubt = self._source.doubt
+        if doubt or none_fits or (all_bad and not self._rules.skip_bad_rows):
+            columns = ", and the position columns with --ra and --dec" if self._rules.axes else ""
+            raise RowError(
+                row,
+                f"{problem}. Since {doubt or 'its first rows are all bad'}, the layout of the file was "
+                f"not understood. Correct it, or name its format with --reader{columns}.",
+            )
+        if not self._rules.skip_bad_rows:
+            raise RowError(
+                row, f"{problem}. Correct it, or set such rows aside with --bad-rows skip (bad_rows='skip')."
+            )
 
     def _columns(self, table: pa.Table) -> dict[str, pa.ChunkedArray]:
         """The columns as plain types, with those of the folders, and the positions under the job's names."""

@@ -10,10 +10,9 @@ import pyarrow as pa
 from hats_core.errors import DataError, listed
 from hats_core.format.voparquet import field_meaning
 from hats_core.sky.healpix import KEY_COLUMN
-from hats_core.storage import Location
 from hats_import.readers import limits
 from hats_import.readers.meaning import make_field, same_unit
-from hats_import.readers.placing import Axis
+from hats_import.readers.positions.placing import Axis
 from hats_import.readers.source import InputFile
 from hats_import.readers.splits import RowRules
 from hats_import.readers.text.layout import UNNAMED
@@ -24,8 +23,8 @@ from hats_import.readers.types.widening import is_text, settle_type
 
 def header_fields(source: InputFile, axes: Sequence[Axis] = ()) -> list[pa.Field]:
     """The columns that a file has by its header and its folders, with the positions under the job's names."""
-    renamed = {axis.name_in(source.schema.names, source.location): axis.name for axis in axes}
-    fields = [*source.schema, *(source.constants.schema if source.constants else ())]
+    renamed = {source.position_field(axis).name: axis.name for axis in axes}
+    fields = [*source.full_schema, *(source.constants.schema if source.constants else ())]
     return [
         field.with_name(renamed.get(field.name, field.name)).with_type(plain_type(field.type))
         for field in fields
@@ -35,9 +34,9 @@ def header_fields(source: InputFile, axes: Sequence[Axis] = ()) -> list[pa.Field
 
 def distinct_headers(sources: Sequence[InputFile]) -> list[InputFile]:
     """The first file of each header. Files with equal headers share one schema object."""
-    first: dict[int, InputFile] = {}
+    first: dict[tuple[int, bool], InputFile] = {}
     for source in sources:
-        first.setdefault(id(source.schema), source)
+        first.setdefault((id(source.schema), source.derived is None), source)
     return list(first.values())
 
 
@@ -62,11 +61,11 @@ class DeclaredColumns:
             for field in header_fields(source, rules.axes):
                 name, meaning = field.name, field_meaning(field)
                 if name not in exempt:
-                    _check_unit(units, name, meaning.get("unit"), source.location)
+                    _check_unit(units, name, meaning.get("unit"), source)
                 earlier = field_meaning(fields[name]) if name in fields else {}
                 fields[name] = make_field(name, field.type, meaning | earlier)
                 is_inferred = source.notation is not None and field.type == pa.null()
-                declared.add(name, SeenColumn(field.type, str(source.location), is_inferred=is_inferred))
+                declared.add(name, SeenColumn(field.type, str(source), is_inferred=is_inferred))
         limits.check_column_count(len(fields), "The input as a whole")
         return cls(rules, fields, declared, target)
 
@@ -98,7 +97,7 @@ class DeclaredColumns:
 
 
 def _check_unit(
-    units: dict[str, tuple[str | None, str]], name: str, unit: str | None, where: Location
+    units: dict[str, tuple[str | None, str]], name: str, unit: str | None, where: InputFile
 ) -> None:
     known, known_from = units.get(name, (None, ""))
     if unit and not known:
@@ -117,7 +116,8 @@ def check_against_target(headers: Sequence[InputFile], axes: Sequence[Axis], tar
         names = [field.name for field in header_fields(source, axes)]
         if extra := [name for name in names if name not in wanted and not name.startswith(UNNAMED)]:
             raise DataError(
-                f"{source.location} has columns that the catalog lacks: {listed(extra)}. Leave them out."
+                f"{source.location} has columns that the catalog lacks: {listed(extra)}. "
+                "Leave them out, with --drop-columns (drop_columns)."
             )
         if missing := [name for name in wanted if name not in names]:
             raise DataError(

@@ -16,15 +16,10 @@ from hats_core.errors import AccessError, CatalogError, DataError, NotFoundError
 from hats_core.format import layout
 from hats_core.storage import FileInfo, Location, each_file
 from hats_import.readers.formats.parquet import TILE_COLUMNS
+from hats_import.readers.registry import FORMAT_OF_SUFFIX
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.streams import split_name
 
-FORMATS = {
-    **dict.fromkeys(["parquet", "parq", "pq", "pqt"], "parquet"),
-    **dict.fromkeys(["csv", "tsv", "psv", "ecsv"], "csv"),
-    **dict.fromkeys(["fits", "fit", "fts", "fz"], "fits"),
-    **dict.fromkeys(["vot", "votable"], "votable"),
-}
 # Suffixes that tables have, but other files too. Their contents tell.
 UNSURE = ("", "txt", "dat", "tab", "tbl", "asc", "ascii", "cat", "data", "xml")
 _ABOUT_THE_DATA = re.compile(
@@ -35,7 +30,8 @@ _SURELY_ABOUT = re.compile(r"(?i)_*(read_?me|(md5|sha\d*|check)_?sums?)")
 _LEFT_OVER = re.compile(r"(?i).*(\.(bak|orig|tmp|swp|partial|crdownload)|~)|~\$.*")
 _HIDDEN, _DESCRIBING, _NO_DATA = "hidden", "describes the data", "not data, by its name"
 _CATALOG = "a HATS catalog; name it to import it"
-_HARMLESS = (_HIDDEN, _DESCRIBING, _NO_DATA, _CATALOG)
+OTHER_TABLE = "another table of its ReadMe"  # which has a warning of its own
+_HARMLESS = (_HIDDEN, _DESCRIBING, _NO_DATA, _CATALOG, OTHER_TABLE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,11 @@ class FoundFile:
     @property
     def suffix(self) -> str:
         return split_name(self.location.name)[1]
+
+    @property
+    def is_surely_table(self) -> bool:
+        """Whether its suffix is one that only tables have."""
+        return self.suffix in FORMAT_OF_SUFFIX and FORMAT_OF_SUFFIX[self.suffix].is_for_tables
 
 
 @dataclass
@@ -102,7 +103,7 @@ def _is_inside(location: Location, folder: Location) -> bool:
 
 def _may_be_web_folder(path: Location) -> bool:
     """Servers answer for a folder in every way, often with 403, so it is first tried as a catalog."""
-    return path.is_web and split_name(path.name)[1] not in FORMATS
+    return path.is_web and split_name(path.name)[1] not in FORMAT_OF_SUFFIX
 
 
 def _info_or_none(path: Location) -> FileInfo | None:
@@ -164,7 +165,7 @@ def _add_file(found: Discovery, spec: InputSpec, file: FoundFile, path: str) -> 
     elif _LEFT_OVER.fullmatch(name):
         reason = "a backup or an unfinished download"
     elif _ABOUT_THE_DATA.fullmatch(name) and (
-        file.suffix not in FORMATS or _SURELY_ABOUT.fullmatch(split_name(name)[0])
+        not file.is_surely_table or _SURELY_ABOUT.fullmatch(split_name(name)[0])
     ):
         reason = _NO_DATA
     elif not file.info.size:

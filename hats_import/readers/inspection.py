@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,36 +13,38 @@ from typing import Any
 import pyarrow as pa
 
 from hats_core.errors import ArgumentError, DataError, listed
-from hats_core.positions import position_candidates
+from hats_core.execution.digest import digest
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location, each_file
 from hats_import.readers import limits
-from hats_import.readers.classes import get_file_reader
 from hats_import.readers.classes.base import (
     BuiltInReader,
     InputReader,
-    ReadHints,
     as_built_in,
     listed_paths,
     path_object,
 )
-from hats_import.readers.discovery import FORMATS, UNSURE, Discovery, FoundFile
-from hats_import.readers.formats.custom import assume_alike, digest_of, inspect_by_reading
+from hats_import.readers.discovery import UNSURE, Discovery, FoundFile
+from hats_import.readers.formats.cds import ReadMe
+from hats_import.readers.formats.custom import assume_alike, inspect_by_reading
 from hats_import.readers.formats.parquet import TILE_COLUMNS, inspect_parquet
-from hats_import.readers.source import BlankFileError, InputFile, NotATableError
+from hats_import.readers.readmes import choose_described_files, find_readmes
+from hats_import.readers.registry import (
+    CDS,
+    DELIMITED,
+    FORMAT_OF_NAME,
+    FORMAT_OF_SUFFIX,
+    find_announced_format,
+)
+from hats_import.readers.source import BlankFileError, InputFile, NotATableError, ReadHints
 from hats_import.readers.spec import InputSpec
-from hats_import.readers.streams import Stream, split_name
+from hats_import.readers.streams import PEEK_BYTES, Stream, split_name
+from hats_import.readers.tables import TableChoiceError, has_wanted_columns
 from hats_import.readers.text.values import Inference, Notation
 
 _NO_TABLE = "holds no table like the data"
 _COPY_MARK = re.compile(r"(?i)( ?\(\d+\)|( -)? copy( \d+)?)$")
-_SIGNATURES = {
-    rb"PAR1": "parquet",
-    rb"SIMPLE  =": "fits",
-    rb"(\xef\xbb\xbf)?\s*<(\?xml|VOTABLE|!--)": "votable",
-}
-_UNREAD_FORMATS = {"xlsx", "xls", "ods", "h5", "hdf5", "json", "jsonl", "npy", "npz", "pkl"}
-_UNREAD_FORMATS |= {"feather", "arrow", "tar", "tgz"}
+_UNREAD_FORMATS = {"xlsx", "xls", "ods", "npy", "npz", "pkl", "tar", "tgz"}
 
 
 def inspect_files(
@@ -54,19 +56,25 @@ def inspect_files(
         if spec.has_positions
         else (*(spec.columns or ()), *spare_names)
     )
-    hints = ReadHints(spec.encoding, tuple(name for name in names if name), tuple(spare_names))
+    hints = ReadHints(
+        spec.encoding, tuple(filter(None, names)), tuple(spare_names), spec.has_positions, spec.table
+    )
     ours = as_built_in(reader)
     if ours and ours._lists_files:
         _follow_lists(found, spec, ours)
-    files = found.files if reader and not ours else _chosen(found, ours)
+    readmes = find_readmes(found) if reader is None or (ours and ours._format == CDS.name) else {}
+    files = found.files if reader and not ours else _chosen(found, ours, readmes)
     if files and reader and not ours:
         sources = _through_read(files, reader, spec)
     elif files:
-        files, sources = _inspected(files, found, ours, hints)
+        files, sources = _inspected(files, found, ours, hints, readmes)
         sources = _with_folder_values(files, sources)
     if not files or not sources:
         raise _nothing_found(spec, found)
-    _warn_of_twins(files, found)
+    formats = {FORMAT_OF_NAME.get(source.format) for source in sources if source.format != "mrt"}
+    if spec.table is not None and not any(format and format.has_tables for format in formats):
+        raise ArgumentError(f"{sources[0]} is of a format that holds one table. Leave out --table (table).")
+    _warn_of_twins(list(dict.fromkeys(files)), found)
     return sources
 
 
@@ -76,9 +84,9 @@ def _through_read(files: list[FoundFile], reader: InputReader, spec: InputSpec) 
         raise ArgumentError(
             f"{type(reader).__name__} decodes its files itself. Give the encoding to it instead."
         )
-    read, digest = partial(_read, reader), digest_of(reader)
+    read, settings = partial(_read, reader), digest(reader)
     for file in files:
-        model = inspect_by_reading(file.location, file.info, read, digest, type(reader).__name__)
+        model = inspect_by_reading(file.location, file.info, read, settings, type(reader).__name__)
         if model.estimated_rows:
             break
     if not len(model.schema):
@@ -94,7 +102,9 @@ def _read(reader: InputReader, location: Location) -> Iterable[Any]:
 
 
 def _follow_lists(found: Discovery, spec: InputSpec, reader: BuiltInReader) -> None:
-    lists = dict.fromkeys(file for file in found.files if FORMATS.get(file.suffix) in (None, "csv"))
+    lists = dict.fromkeys(
+        file for file in found.files if not file.is_surely_table or file.suffix in DELIMITED.suffixes
+    )
     found.passed_over += [(file.location, "no list of paths") for file in found.files if file not in lists]
     paths = [
         path
@@ -107,17 +117,28 @@ def _follow_lists(found: Discovery, spec: InputSpec, reader: BuiltInReader) -> N
     found.files = [FoundFile(path, info, is_named=True) for path, info in zip(paths, infos, strict=True)]
 
 
-def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[FoundFile]:
-    """The files whose names fit the reader. If none does, those whose names say nothing."""
-    wanted = {reader._format} if reader else set(FORMATS.values())
+def _chosen(
+    found: Discovery, reader: BuiltInReader | None, readmes: Mapping[FoundFile, ReadMe]
+) -> list[FoundFile]:
+    """The files whose names fit the reader. If none is sure to, also those whose names say nothing."""
+    suffixes = FORMAT_OF_NAME[reader._format].suffixes if reader else FORMAT_OF_SUFFIX
 
-    def fits(file: FoundFile) -> bool:
-        return file.is_named or FORMATS.get(file.suffix) in wanted or file.suffix in UNSURE
+    def is_sure(file: FoundFile) -> bool:
+        return (
+            file.is_named
+            or file in readmes
+            or (file.suffix in suffixes and bool(reader or file.is_surely_table))
+        )
 
-    chosen = [file for file in found.files if fits(file)]
-    if all(file.suffix in UNSURE and not file.is_named for file in chosen):
-        unknown = [f for f in found.files if f.suffix not in FORMATS and f.suffix not in _UNREAD_FORMATS]
-        chosen = unknown or (found.files if reader else [])
+    def is_possible(file: FoundFile) -> bool:
+        return is_sure(file) or file.suffix in UNSURE or file.suffix in suffixes
+
+    def is_unknown(file: FoundFile) -> bool:
+        return file.suffix not in FORMAT_OF_SUFFIX and file.suffix not in _UNREAD_FORMATS
+
+    has_sure = any(map(is_sure, found.files))
+    chosen = [file for file in found.files if is_possible(file) or (not has_sure and is_unknown(file))]
+    chosen = chosen or (found.files if reader else [])
     kept = set(chosen)
     reason = f"not {reader._format}, by its name" if reader else "not a table, by its name"
     found.passed_over += [(file.location, reason) for file in found.files if file not in kept]
@@ -125,30 +146,39 @@ def _chosen(found: Discovery, reader: BuiltInReader | None) -> list[FoundFile]:
 
 
 def _inspected(
-    files: list[FoundFile], found: Discovery, reader: BuiltInReader | None, hints: ReadHints
+    files: list[FoundFile],
+    found: Discovery,
+    reader: BuiltInReader | None,
+    hints: ReadHints,
+    readmes: Mapping[FoundFile, ReadMe],
 ) -> tuple[list[FoundFile], list[InputFile]]:
     schemas: dict[bytes, pa.Schema] = {}
 
-    def attempt(file: FoundFile) -> InputFile | DataError:
+    def share_schema(source: InputFile) -> InputFile:
+        """Thousands of files have one schema, which need be checked, held and sent only once."""
+        schema = schemas.get(key := source.schema.serialize().to_pybytes())
+        if schema is None:
+            limits.check_schema(source.schema, source)
+        return replace(source, schema=schemas.setdefault(key, source.schema))
+
+    def attempt(file: FoundFile) -> list[InputFile] | DataError:
         try:
-            source = _inspect(file, reader, hints)
-            limits.check_schema(source.schema, file.location)
+            return list(map(share_schema, _inspect(file, reader, replace(hints, readme=readmes.get(file)))))
         except DataError as error:
             if isinstance(error, BlankFileError) and len(files) > 1:
                 return error
-            if file.is_named or (file.suffix in FORMATS and FORMATS[file.suffix] != "fits"):
+            format, is_table = FORMAT_OF_SUFFIX.get(file.suffix), not isinstance(error, NotATableError)
+            # A FITS file may be an image, and JSON may be anything, even when it is broken.
+            is_sure = file.is_surely_table and format is not FORMAT_OF_NAME["fits"]
+            if file.is_named or is_sure:
                 raise
-            if file.suffix in FORMATS and not isinstance(error, NotATableError):
+            if isinstance(error, TableChoiceError) or (is_table and format and format.name != "json"):
                 raise
             return error
-        # Thousands of files have one schema, which need be held and sent only once.
-        return replace(
-            source, schema=schemas.setdefault(source.schema.serialize().to_pybytes(), source.schema)
-        )
 
     results = list(zip(files, each_file(files[0].location, attempt, files), strict=True))
-    tables = [(file, result) for file, result in results if isinstance(result, InputFile)]
-    taken = _without_notes(tables, found, hints)
+    tables = [(file, source) for file, result in results if isinstance(result, list) for source in result]
+    taken = _without_notes(choose_described_files(tables, readmes, found, hints), found, hints)
     suffixes = {file.suffix for file, _ in taken}
     for file, error in results:
         if isinstance(error, DataError):
@@ -163,37 +193,44 @@ def _inspected(
 def _without_notes(
     tables: list[tuple[FoundFile, InputFile]], found: Discovery, hints: ReadHints
 ) -> list[tuple[FoundFile, InputFile]]:
-    """Leave out prose and lists of files, which can parse as tables but share no column with the data."""
-    doubtful = {file for file, _ in tables if not file.is_named and file.suffix not in FORMATS}
+    """Leave out prose, settings and lists of files, which can parse as tables but are none like the data."""
+    doubtful = {file for file, _ in tables if not file.is_named and not file.is_surely_table}
     if not doubtful:
         return tables
-    schemas = {id(source.schema): source.schema for _, source in tables}.values()
-    data = [s for s in schemas if position_candidates(s) or not set(hints.position_names).isdisjoint(s.names)]
-    names = {name.lower() for schema in data for name in schema.names}
+    schemas = {id(source.schema): source.schema for _, source in tables if not source.is_incidental}
+    data = {key for key, schema in schemas.items() if has_wanted_columns(schema, hints)}
+    names = {name.lower() for key in data for name in schemas[key].names}
+    suffixes = {file.suffix for file, source in tables if id(source.schema) in data}
     kept = []
     for file, source in tables:
-        if data and file in doubtful and names.isdisjoint(map(str.lower, source.schema.names)):
+        is_other_kind = file.suffix in FORMAT_OF_SUFFIX and file.suffix not in suffixes
+        is_unlike = is_other_kind or names.isdisjoint(map(str.lower, source.schema.names))
+        if (
+            data
+            and file in doubtful
+            and (is_unlike or (source.is_incidental and id(source.schema) not in data))
+        ):
             found.passed_over.append((file.location, _NO_TABLE))
         else:
             kept.append((file, source))
     return kept
 
 
-def _inspect(file: FoundFile, reader: BuiltInReader | None, hints: ReadHints) -> InputFile:
-    if file.in_catalog and (reader is None or getattr(reader, "column_names", None) is None):
-        return inspect_parquet(file.location, file.info, without=TILE_COLUMNS)
-    if reader is None and file.suffix in _UNREAD_FORMATS:
+def _inspect(file: FoundFile, reader: BuiltInReader | None, hints: ReadHints) -> Sequence[InputFile]:
+    if file.in_catalog and (reader is None or reader.column_names is None):
+        return [inspect_parquet(file.location, file.info, without=TILE_COLUMNS)]
+    if reader is not None:
+        return reader._inspect(file.location, file.info, hints)
+    if file.suffix in _UNREAD_FORMATS:
         raise DataError(
             f"{file.location} is in a format that is not read. Save it as Parquet, CSV, FITS or VOTable, "
             "or write an InputReader for it."
         )
-    reader = reader or get_file_reader(FORMATS.get(file.suffix) or _format_by_contents(file))
-    return reader._inspect(file.location, file.info, hints)
-
-
-def _format_by_contents(file: FoundFile) -> str:
-    head = Stream.of(file.location, file.info).read(256)
-    return next((name for pattern, name in _SIGNATURES.items() if re.match(pattern, head)), "csv")
+    format = FORMAT_OF_SUFFIX.get(file.suffix)
+    if format in (None, DELIMITED):  # archives hand out all their formats under such names
+        hints = replace(hints, head=Stream.of(file.location, file.info).read(PEEK_BYTES))
+        format = find_announced_format(hints.head or b"", hints.encoding)
+    return (format or (CDS if hints.readme else DELIMITED)).reader()._inspect(file.location, file.info, hints)
 
 
 def _nothing_found(spec: InputSpec, found: Discovery) -> DataError:

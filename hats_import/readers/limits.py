@@ -10,6 +10,7 @@ HEADER_LINES = 200_000
 COLUMNS = 10_000
 NESTING = 16
 WHOLE_FILE_BYTES = 1 << 30  # a file that cannot be read a part at a time, once decompressed
+JSON_OBJECT_BYTES = 128 << 20  # Python takes about eight times as much to hold it
 BINARY_VOTABLE_ROW_BYTES = 256 << 10  # astropy takes room for hundreds of rows before it reads one
 
 

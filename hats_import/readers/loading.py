@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from hats_core.arrays import empty_table
 from hats_core.errors import HatsWarning
-from hats_import.readers.plan import Report
 from hats_import.readers.planning import plan_inputs
 from hats_import.readers.reading import Piece, SplitReading
 from hats_import.readers.spec import InputSpec
+from hats_import.readers.splits import SplitReport
 from hats_import.readers.types.casts import conform
 
 _CHUNK_BYTES = 32 << 20
@@ -27,13 +27,14 @@ class LoadedInput:
     ra_column: str | None
     dec_column: str | None
     frame: str | None  # galactic or ecliptic, if the positions are not equatorial
+    epoch: str | None  # such as J2016, if the files state one
 
 
 def load_input(spec: InputSpec) -> LoadedInput:
     """Read files of any format into memory, with the types, checks and warnings of an import."""
     plan = plan_inputs(spec, chunk_bytes=_CHUNK_BYTES, workers=1)
     pieces: dict[str, list[Piece]] = {}
-    report_of: dict[str, Report] = {}
+    report_of: dict[str, SplitReport] = {}
     while True:
         keys = [split.key for split in plan.splits]
         for split in plan.splits:
@@ -56,4 +57,5 @@ def load_input(spec: InputSpec) -> LoadedInput:
         plan.ra_column,
         plan.dec_column,
         plan.frame,
+        plan.epoch,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,11 +12,9 @@ from hats_core.storage import Location
 from hats_import.readers.columns import DeclaredColumns, distinct_headers, text_warnings
 from hats_import.readers.rejected import finish_rejected_rows, rejected_columns
 from hats_import.readers.source import InputFile
-from hats_import.readers.splits import Split
+from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.evidence import Evidence
 from hats_import.readers.types.widening import is_text
-
-Report = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +27,7 @@ class InputPlan:
     ra_column: str | None
     dec_column: str | None
     frame: str | None
+    epoch: str | None  # of the positions, such as J2016, if every file states it
     splits: Sequence[Split]
     columns: DeclaredColumns = field(repr=False)
     sampled: Evidence = field(repr=False)
@@ -54,21 +52,21 @@ class InputPlan:
     def warnings(self) -> list[str]:
         return list(self.notes.values())
 
-    def settle(self, reports: Sequence[Report]) -> InputPlan:
+    def settle(self, reports: Sequence[SplitReport]) -> InputPlan:
         """The plan in the light of each split's report.
 
         Splits whose keys are new must be read, and the plan settled again.
         Raises `DataError` if a column has no type that holds all its values.
         """
         pairs = list(zip(self.splits, reports, strict=True))
-        if miscut := {split.sources[0] for split, report in pairs if report["is_miscut"]}:
+        if miscut := {split.sources[0] for split, report in pairs if report.is_miscut}:
             return replace(self, splits=self._uncut(miscut))
         evidence, rejects, read = Evidence(), Evidence(), []
         for report in reports:
             seen = Evidence()
-            seen.add_json(report["columns"])
+            seen.add_records(report.columns)
             evidence.update(seen)
-            rejects.add_json(report["rejected_columns"])
+            rejects.add_records(report.rejected_columns)
             read.append(_parsed_columns(seen))
         evidence.update(self.sampled)
         schema = self.columns.schema(evidence)
@@ -77,7 +75,7 @@ class InputPlan:
             replace(split, text_columns=split.text_columns | again) if (again := parsed & texts) else split
             for split, parsed in zip(self.splits, read, strict=True)
         ]
-        notes = {warning: warning for report in reports for warning in report["warnings"]}
+        notes = {warning: warning for report in reports for warning in report.warnings}
         return replace(
             self,
             schema=schema,
@@ -95,13 +93,13 @@ class InputPlan:
                 splits.append(replace(split, span=None))
         return splits
 
-    def finish_rejected(self, reports: Sequence[Report], split_number: int, table: pa.Table) -> pa.Table:
+    def finish_rejected(self, reports: Sequence[SplitReport], split_number: int, table: pa.Table) -> pa.Table:
         """A piece's rejected rows as `rejected_rows.parquet` holds them. The plan must be settled."""
         assert self.rejected_schema is not None
         source, first = self.splits[split_number].sources[0], split_number
         while first and self.splits[first - 1].sources[0] is source:
             first -= 1
-        rows_before = sum(report["rows_read"] for report in reports[first:split_number])
+        rows_before = sum(report.rows_read for report in reports[first:split_number])
         return finish_rejected_rows(table, self.rejected_schema, source.notation, rows_before)
 
 

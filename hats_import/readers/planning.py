@@ -8,13 +8,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from hats_core.errors import ArgumentError, DataError, listed, require_columns
-from hats_core.format.voparquet import field_meaning
-from hats_core.positions import find_position_columns, position_candidates, position_frame
+from hats_core.errors import ArgumentError, DataError, counted, require_columns
 from hats_core.sky.healpix import KEY_COLUMN
-from hats_import.readers.classes import check_reader, get_file_reader
 from hats_import.readers.classes.base import InputReader, as_built_in
-from hats_import.readers.cleaning import Cleaner, missing_keys
+from hats_import.readers.cleaning import Cleaner
 from hats_import.readers.columns import (
     DeclaredColumns,
     check_against_target,
@@ -23,11 +20,13 @@ from hats_import.readers.columns import (
     missing_column_warnings,
     text_warnings,
 )
-from hats_import.readers.discovery import Discovery, discover
+from hats_import.readers.discovery import discover
 from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.inspection import inspect_files
-from hats_import.readers.placing import Axis
 from hats_import.readers.plan import InputPlan
+from hats_import.readers.positions.finding import find_positions
+from hats_import.readers.positions.placing import Axis
+from hats_import.readers.registry import check_reader, get_file_reader
 from hats_import.readers.selection import ColumnSelection, is_pandas_index
 from hats_import.readers.source import InputFile, RowError
 from hats_import.readers.spec import InputSpec
@@ -39,6 +38,7 @@ from hats_import.readers.types.widening import is_text
 _SAMPLE_BYTES = 256 << 10
 _FILES_SAMPLED = 8
 _HEADERS_SAMPLED = 32
+_MOST_FILE_WARNINGS = 20
 
 
 def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan:
@@ -50,9 +50,9 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
     given = read_schema_file(spec.schema_file) if spec.schema_file else pa.schema([])
     found = discover(spec)
     spare_names = [name for name in (spec.target_schema or given).names if name != KEY_COLUMN]
-    sources = inspect_files(found, spec, reader, spare_names)
+    positions = find_positions(spec, found, inspect_files(found, spec, reader, spare_names), given)
+    sources, axes = positions.files, positions.axes
     headers = distinct_headers(sources)
-    axes, frame = _axes(spec, found, headers, given) if spec.has_positions else ((), None)
     rules = _rules(spec, reader, headers, axes, given)
     index_warnings = list(_index_warnings(spec, headers, rules.selection))
     sources = _with_selected_columns(sources, rules)
@@ -64,10 +64,10 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         *index_warnings,
         *found.warnings,
         *found.doubts(),
-        *_header_warnings(spec, headers, axes),
+        *positions.warnings,
+        *_file_warnings(sources),
         *missing_column_warnings(headers, axes, given),
     ]
-    notes += [note for source in sources for note in source.notes][:3]
     columns = DeclaredColumns.of(headers, rules, given, spec.target_schema)
     sampled = _sample(sources, headers, rules)
     schema = columns.schema(sampled)
@@ -78,7 +78,8 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         schema=schema,
         ra_column=axes[0].name if axes else None,
         dec_column=axes[1].name if axes else None,
-        frame=frame,
+        frame=positions.frame,
+        epoch=positions.epoch,
         splits=[
             Split(group, span, rules, chunk_bytes, texts if group[0].notation else frozenset())
             for group, span in divide_files(sources, chunk_bytes, workers)
@@ -91,6 +92,8 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
 
 def _reader(spec: InputSpec) -> InputReader | None:
     check_reader(spec.reader)
+    if spec.columns is not None and not spec.columns:
+        raise ArgumentError("The list of columns to keep is empty. Name some, or leave it out.")
     if not spec.paths:
         raise ArgumentError("There are no inputs. Name a file, a folder or a pattern.")
     if spec.bad_rows not in ("fail", "skip"):
@@ -102,47 +105,6 @@ def _reader(spec: InputSpec) -> InputReader | None:
             f"{spec.encoding!r} is no encoding. Use a name such as latin-1 or utf-16."
         ) from None
     return get_file_reader(spec.reader) if isinstance(spec.reader, str) else spec.reader
-
-
-def _axes(
-    spec: InputSpec, found: Discovery, headers: Sequence[InputFile], given: pa.Schema
-) -> tuple[tuple[Axis, ...], str | None]:
-    """The position columns, as the first file that shows any has them, and their frame if it is special."""
-    ra, dec, frame = spec.ra_column, spec.dec_column, None
-    schemas = [
-        pa.schema(
-            given.field(f.name) if f.name in given.names and not f.metadata else f for f in header_fields(h)
-        )
-        for h in headers
-    ]
-    if found.catalogs and not ra and not dec:
-        stored = found.catalogs[0].properties
-        if {stored.ra_column, stored.dec_column} <= set(schemas[0].names):
-            ra, dec = stored.ra_column, stored.dec_column
-            frame = stored.frame if stored.frame in ("galactic", "ecliptic") else None
-    named = {name for name in (ra, dec) if name}
-    fits = (named <= set(schema.names) if named else position_candidates(schema) for schema in schemas)
-    number = next((number for number, fit in enumerate(fits) if fit), None)
-    if number is None and not named and (spec.use_healpix_29 or all(map(_has_only_keys, headers))):
-        return (), None
-    schema, where = schemas[number or 0], headers[number or 0].location
-    require_columns(named, schema.names, str(where))
-    try:
-        ra, dec = find_position_columns(schema, ra, dec)
-    except DataError as error:
-        if KEY_COLUMN in headers[0].schema.names and number is None:
-            raise DataError(f"{where}: {str(error).removesuffix('.')}, or pass --use-healpix-29.") from None
-        raise DataError(" ".join([f"{where}: {error}", *headers[number or 0].notes])) from None
-    frame = frame or position_frame(schema, ra, dec)
-    units = {field.name: field_meaning(field).get("unit") for field in given}
-    return (Axis(ra, False, frame is None, units.get(ra)), Axis(dec, True, False, units.get(dec))), frame
-
-
-def _has_only_keys(source: InputFile) -> bool:
-    """Whether a file has `_healpix_29`, and no two columns that could be positions under other names."""
-    kinds = [field.type for field in header_fields(source)]
-    open_kinds = [kind for kind in kinds if pa.types.is_floating(kind) or kind == pa.null()]
-    return KEY_COLUMN in source.schema.names and len(open_kinds) < 2
 
 
 def _rules(
@@ -180,17 +142,18 @@ def _with_selected_columns(sources: Sequence[InputFile], rules: RowRules) -> lis
     """The files, each reading no more than the columns that are kept."""
     schemas = {}
     for source in distinct_headers(sources):
-        needed = {KEY_COLUMN, *(axis.name_in(source.schema.names, source.location) for axis in rules.axes)}
+        needed = {KEY_COLUMN, *(source.position_field(axis).name for axis in rules.axes)}
+        needed.update(source.derived.columns if source.derived else ())
         fields = [
             field for field in source.schema if field.name in needed or rules.selection.keeps(field.name)
         ]
         if not fields:
             raise DataError(f"{source.location} has none of the columns that are kept. Leave it out.")
         if len(fields) < len(source.schema):
-            schemas[id(source.schema)] = pa.schema(fields)
+            schemas[id(source.schema), source.derived is None] = pa.schema(fields)
     selected = []
     for source in sources:
-        if (schema := schemas.get(id(source.schema))) is not None:
+        if (schema := schemas.get((id(source.schema), source.derived is None))) is not None:
             nbytes = source.estimated_bytes * len(schema) // len(source.schema)
             source = replace(source.with_schema(schema), estimated_bytes=nbytes)
         if source.constants and (names := rules.selection.in_order(source.constants.column_names)) != (
@@ -212,21 +175,16 @@ def _index_warnings(
                 yield f"The unnamed pandas index {name} is left out. To keep it, list it in --columns."
 
 
-def _header_warnings(spec: InputSpec, headers: Sequence[InputFile], axes: Sequence[Axis]) -> Iterator[str]:
-    """Check what each header says of the positions."""
-    if spec.has_positions and not axes and not spec.use_healpix_29:
-        yield f"The input has no position columns, so its rows are placed by {KEY_COLUMN} alone."
-    if misnamed := [axis.name for axis in axes if axis.is_misnamed]:
-        yield f"Positions are stored in degrees, whatever the name says: {listed(misnamed)}."
-    for source in headers:
-        if spec.has_positions and spec.use_healpix_29 and KEY_COLUMN not in source.schema.names:
-            raise missing_keys(source.location)
-        for axis in axes:
-            field = source.schema.field(axis.name_in(source.schema.names, source.location))
-            axis.check_type(plain_type(field.type), source.location)
-            unit = field_meaning(field).get("unit", "").strip("- ")
-            if axis.scale(field, source.location) is None and unit:
-                yield f"The unit of {axis.name}, {unit!r}, is not known, so it is taken to be degrees."
+def _file_warnings(sources: Sequence[InputFile]) -> Iterator[str]:
+    """What the files' formats warn of, once for all the files of which the same is said."""
+    alike: dict[str, dict[str, None]] = {}
+    for source in sources:
+        for note in source.notes:
+            alike.setdefault(note.replace(str(source.location), ""), {})[note] = None
+    for first, *others in list(alike.values())[:_MOST_FILE_WARNINGS]:
+        yield f"{first} The same holds for {counted(len(others), 'more file')}." if others else first
+    if len(alike) > _MOST_FILE_WARNINGS:
+        yield f"{len(alike) - _MOST_FILE_WARNINGS:,} more warnings like these, of other files, are not shown."
 
 
 def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: RowRules) -> Evidence:
@@ -237,7 +195,7 @@ def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: R
     if len(headers) > 1 or rules.types or _converts(headers[0], rules):
         chosen += headers[:_HEADERS_SAMPLED]
     for source in dict.fromkeys(chosen):
-        cleaner = Cleaner(source, rules, frozenset(), evidence, Evidence())
+        cleaner = Cleaner(source, rules, frozenset(), evidence, Evidence(), is_at_start=True)
         try:
             if (table := source.sample(_SAMPLE_BYTES)) is not None:
                 cleaner.clean(table)
@@ -247,7 +205,7 @@ def _sample(sources: Sequence[InputFile], headers: Sequence[InputFile], rules: R
 
 
 def _converts(source: InputFile, rules: RowRules) -> bool:
-    fields = [source.schema.field(axis.name_in(source.schema.names, source.location)) for axis in rules.axes]
+    fields = [source.position_field(axis) for axis in rules.axes]
     return any(
         axis.scale(f, source.location) not in (None, 1) for axis, f in zip(rules.axes, fields, strict=True)
     )

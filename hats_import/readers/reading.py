@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,7 +12,7 @@ from hats_core.errors import DataError
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import Cleaner
 from hats_import.readers.source import InputFile, MiscutError, RowError
-from hats_import.readers.splits import Split
+from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.casts import conform
 from hats_import.readers.types.evidence import Evidence
 from hats_import.readers.types.widening import find_exact_type
@@ -38,12 +38,13 @@ class Piece(NamedTuple):
 class SplitReading:
     """Iterating reads a split as pieces. Afterwards, `report` holds what `InputPlan.settle` needs."""
 
+    report: SplitReport
+
     def __init__(self, split: Split) -> None:
         self._split = split
         self._evidence, self._rejects = Evidence(), Evidence()
         self._rows_read = self._rows_yielded = 0
         self._warnings: list[str] = []
-        self.report: dict[str, Any] = {}
 
     def __iter__(self) -> Iterator[Piece]:
         split, is_miscut = self._split, False
@@ -57,13 +58,13 @@ class SplitReading:
             if split.sources[0].starts_at_a_row(split.span):
                 raise
             is_miscut = True  # the fault may lie in the cut; reading the file whole will tell
-        self.report = {
-            "rows_read": self._rows_yielded if is_miscut else self._rows_read,
-            "is_miscut": is_miscut,
-            "columns": self._evidence.to_json(),
-            "rejected_columns": self._rejects.to_json(),
-            "warnings": self._warnings,
-        }
+        self.report = SplitReport(
+            self._rows_yielded if is_miscut else self._rows_read,
+            is_miscut,
+            self._evidence.to_records(),
+            self._rejects.to_records(),
+            self._warnings,
+        )
 
     def _pieces(self) -> Iterator[Piece]:
         split = self._split
@@ -85,7 +86,14 @@ class SplitReading:
 
     def _cleaned(self, source: InputFile) -> Iterator[tuple[Piece, int]]:
         split = self._split
-        cleaner = Cleaner(source, split.rules, split.text_columns, self._evidence, self._rejects)
+        cleaner = Cleaner(
+            source,
+            split.rules,
+            split.text_columns,
+            self._evidence,
+            self._rejects,
+            source.is_first(split.span),
+        )
         try:
             for table in source.tables_by(cleaner.shortcut, split.span, split.chunk_bytes):
                 for part in _bounded(table, split):
@@ -97,8 +105,7 @@ class SplitReading:
         promised = source.row_count(split.span)
         if promised not in (None, cleaner.rows_done):
             raise DataError(
-                f"{source.location} promises {promised:,} rows where {cleaner.rows_done:,} were read. "
-                "Fetch it again."
+                f"{source} promises {promised:,} rows where {cleaner.rows_done:,} were read. Fetch it again."
             )
         self._rows_read += cleaner.rows_done
         if cleaner.keys_disagree and not self._warnings:

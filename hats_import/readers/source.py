@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,8 +11,12 @@ import pyarrow as pa
 
 from hats_core.errors import DataError
 from hats_core.storage import FileInfo, Location
+from hats_import.readers.positions.frames import StatedFrame
 
 if TYPE_CHECKING:
+    from hats_import.readers.formats.cds import ReadMe
+    from hats_import.readers.positions.derived import DerivedPositions
+    from hats_import.readers.positions.placing import Axis
     from hats_import.readers.text.shortcut import Shortcut
     from hats_import.readers.text.values import Notation
 
@@ -21,6 +25,21 @@ Span: TypeAlias = tuple[int, int] | None
 
 # A column that a text source adds for lines with the wrong number of fields. It holds those lines.
 MALFORMED = "_malformed_line"
+ANY_COLUMN = ""  # the key of a frame that a header states for its whole table
+
+
+@dataclass(frozen=True)
+class ReadHints:
+    """What a job knows that bears on how a file is read."""
+
+    encoding: str | None = None
+    key_names: tuple[str, ...] = ()  # the position columns that were named or, without any, those wanted
+    spare_names: tuple[str, ...] = ()  # for text that has no header
+    has_positions: bool = True
+    table: str | int | None = None
+    may_take_first: bool = False  # of tables that are equally likely, with a warning
+    readme: ReadMe | None = None
+    head: bytes | None = None  # the file's first bytes, decompressed, if they have been read
 
 
 class NotATableError(DataError):
@@ -45,7 +64,7 @@ class MiscutError(Exception):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InputFile:
-    """One input file.
+    """One input file, or one table of a file that has several.
 
     A source with a `notation` yields its cells as text. They are to be parsed as the types in
     `schema`, where the null type leaves the choice to the values.
@@ -60,10 +79,38 @@ class InputFile:
     notation: Notation | None = None
     notes: tuple[str, ...] = ()
     constants: pa.Table | None = None  # one row: the columns that folders named `key=value` hold
+    table: str | None = None  # its number and name, if the file has others
+    frames: Mapping[str, StatedFrame] = field(default_factory=dict)  # by column
+    derived: DerivedPositions | None = None
+    is_incidental: bool = False  # it reads as a row, but beside real tables it is more likely their settings
+
+    def __str__(self) -> str:
+        return f"table {self.table} of {self.location}" if self.table else str(self.location)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why its header looks misread, if it does."""
+        return None
+
+    @property
+    def full_schema(self) -> pa.Schema:
+        """Its own columns, and then those that are derived from them."""
+        if self.derived is None:
+            return self.schema
+        return pa.schema(
+            [*(f for f in self.schema if f.name not in self.derived.names), *self.derived.fields]
+        )
+
+    def position_field(self, axis: Axis) -> pa.Field:
+        schema = self.full_schema
+        return schema.field(axis.name_in(schema.names, self))
+
+    def frame_of(self, name: str) -> StatedFrame:
+        return (self.frames.get(name) or self.frames.get(ANY_COLUMN) or StatedFrame()).for_column(name)
 
     @property
     def settings(self) -> object:
-        """All but the file's bytes that decides its rows, as a value with a stable `repr`."""
+        """All but the file's bytes that decides its rows, as a value for `digest`."""
         return None
 
     def with_schema(self, schema: pa.Schema) -> InputFile:
@@ -99,8 +146,12 @@ class InputFile:
         number = rows_done + error.row + 1
         before = self.rows_before(span) if span else 0
         if span and before is None:
-            return DataError(f"In row {number:,} after byte {span[0]:,} of {self.location}, {error.problem}")
-        return DataError(f"In row {(before or 0) + number:,} of {self.location}, {error.problem}")
+            return DataError(f"In row {number:,} after byte {span[0]:,} of {self}, {error.problem}")
+        return DataError(f"In row {(before or 0) + number:,} of {self}, {error.problem}")
+
+    def is_first(self, span: Span) -> bool:
+        """Whether the span begins with the first row."""
+        return not span or not span[0]
 
     def starts_at_a_row(self, span: Span) -> bool:
         """Whether it is certain that the span does not begin in the middle of a row."""

@@ -20,6 +20,7 @@ class InputSpec:
 
     paths: tuple[Location, ...]  # files, folders, patterns or catalogs
     reader: InputReader | str | None = None
+    table: str | int | None = None  # its name or number, in files that hold several
     has_positions: bool = True  # if not, none are looked for, and rows come without `_healpix_29`
     ra_column: str | None = None
     dec_column: str | None = None

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
 
-from hats_core._version import __version__
-from hats_import.readers.placing import Axis
+from hats_core.execution.digest import digest
+from hats_import.readers.positions.placing import Axis
 from hats_import.readers.selection import ColumnSelection
 from hats_import.readers.source import InputFile, Span
+from hats_import.readers.types.evidence import SeenRecord
 
 _LEAST_SPLIT_BYTES = 1 << 20  # below this, sharing a job between workers gains nothing
 _MOST_FILES = 256  # in one split: opening them takes time, however small they are
@@ -36,8 +36,8 @@ class RowRules:
         return bool(self.axes) or self.use_healpix_29
 
     @cached_property
-    def digest(self) -> str:
-        return _digest(__version__, self)
+    def fingerprint(self) -> str:
+        return digest(self)
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,30 @@ class Split:
     def key(self) -> str:
         """A name for the rows that this split yields, which changes whenever they might."""
         files = [
-            (each.location.identity, each.info, each.format, each.settings, each.notation)
+            (
+                each.location,
+                each.info,
+                each.format,
+                each.table,
+                each.settings,
+                each.notation,
+                each.derived,
+            )
             + ((each.constants.to_pylist(), each.constants.schema.types) if each.constants else ())
             for each in self.sources
         ]
-        return _digest(files, self.span, self.rules.digest, sorted(self.text_columns))
+        return digest(files, self.span, self.rules.fingerprint, sorted(self.text_columns))
 
 
-def _digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode(errors="replace")).hexdigest()[:20]
+@dataclass(frozen=True)
+class SplitReport:
+    """What the reading of one split found."""
+
+    rows_read: int
+    is_miscut: bool  # if so, its file must be read again from end to end
+    columns: list[SeenRecord]
+    rejected_columns: list[SeenRecord]
+    warnings: list[str]
 
 
 def divide_files(

@@ -102,6 +102,20 @@ class Stream:
                 nbytes -= len(data)
         return b"".join(steps)
 
+    def ends_at(self, place: int) -> bool:
+        """Whether the contents are known to end here, without inflating them: gzip ends with their size."""
+        if self.compression != "gzip" or self.encoding or place <= self.info.size:
+            return False  # several gzip members, of which this may be the first, are larger than it
+        return (
+            int.from_bytes(self.location.read_bytes(self.info.size - 4, self.info.size), "little")
+            == place % 2**32
+        )
+
+    def decode(self, data: bytes) -> str:
+        """Bytes that were read from this stream, as text."""
+        with self._damage_explained():
+            return data.decode("utf-8-sig")
+
     def size(self, most: int) -> int:
         """The size of the contents, counted no further than just past `most`."""
         if self.is_seekable:

@@ -1,15 +1,15 @@
 """Read inputs as an import does, without the shuffle."""
 
-import json
 import pickle
 from dataclasses import dataclass
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from hats_core.storage import Location
-from hats_import.readers import InputPlan, InputSpec, SplitReading, conform, plan_inputs
+from hats_import.readers import InputPlan, InputSpec, SplitReading, SplitReport, conform, plan_inputs
 
 
 @dataclass
@@ -48,7 +48,8 @@ def load_all(*paths, **options):
                 reading = SplitReading(
                     pickle.loads(pickle.dumps(split)) if not options.get("reader") else split
                 )
-                done[split.key] = (list(reading), json.loads(json.dumps(reading.report)))
+                read, stored = list(reading), msgspec.json.encode(reading.report)
+                done[split.key] = (read, msgspec.json.decode(stored, type=SplitReport))
         keys = [split.key for split in plan.splits]
         reports = [done[key][1] for key in keys]
         plan = plan.settle(reports)
@@ -58,7 +59,7 @@ def load_all(*paths, **options):
     table = pa.concat_tables([plan.schema.empty_table(), *(conform(p.rows, plan.schema) for _, p in pieces)])
     table.validate(full=True)
     bad = [plan.finish_rejected(reports, number, p.rejected) for number, p in pieces if p.rejected]
-    assert sum(report["rows_read"] for report in reports) == len(table) + sum(map(len, bad))
+    assert sum(report.rows_read for report in reports) == len(table) + sum(map(len, bad))
     return Loaded(table, pa.concat_tables(bad) if bad else None, plan, [p for _, p in pieces], len(done))
 
 

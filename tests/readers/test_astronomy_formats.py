@@ -152,14 +152,14 @@ def test_a_large_fits_table_is_read_in_ranges_with_its_heap(load, tmp_path, name
     assert len(result.pieces) > 5 and (len(result.plan.splits) > 5) == (name == "a.fits")
 
 
-def test_the_first_table_of_any_hdu_is_read_and_images_are_passed_over(load, tmp_path):
+def test_the_tables_of_any_hdus_are_read_and_images_are_passed_over(load, tmp_path):
     image = fits.PrimaryHDU(np.zeros((30, 30)))
     tables = [fits.BinTableHDU(sky(n=numbers)) for numbers in ([1, 2], [3, 4])]
     fits.HDUList([image, fits.ImageHDU(np.zeros(5)), *tables]).writeto(tmp_path / "a.fits")
     image.writeto(tmp_path / "image.fits")
     result = load(tmp_path)
-    assert result["n"] == [1, 2]
-    assert "not HDU 3" in result.warnings and "image.fits" in result.warnings
+    assert result["n"] == [1, 2, 3, 4]
+    assert "image.fits" in result.warnings
     with pytest.raises(DataError, match="image.fits holds no table"):
         load(tmp_path / "image.fits")
 

@@ -190,8 +190,7 @@ def test_fits_hdus_and_tensors(load, tmp_path, hdu):
     assert (tensors.combine_chunks().to_numpy_ndarray() == cells).all()
     with pytest.raises(DataError, match="HDU 0 .* is absent or no table"):
         load(path, reader=FitsReader(hdu=0))
-    with pytest.raises(DataError, match=r"No position columns .* not HDU 2. FitsReader\(hdu="):
-        load(path)
+    assert "2 (SECOND) is read, and not 1" in load(path).warnings
 
 
 def test_astropy_reads_its_other_text_formats(load, tmp_path):
@@ -209,7 +208,7 @@ def test_lists_must_name_files_that_exist_and_each_once(plan, files, write):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: get_file_reader("hdf5"), "no reader 'hdf5'"),
+        (lambda: get_file_reader("xlsx"), "no reader 'xlsx'"),
         (lambda: get_file_reader("fits", type_map={}), "does not take type_map"),
         (lambda: CsvReader(seperator=";"), "no argument 'seperator'"),
         (lambda: CsvReader(chunksize=0), "chunksize is 0"),

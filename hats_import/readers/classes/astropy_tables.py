@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,23 +13,24 @@ import pyarrow as pa
 from hats_core.convert.frames import to_numpy_frame
 from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError
+from hats_core.execution.digest import digest
 from hats_core.storage import FileInfo, Location, PathLike
 from hats_import.readers import limits
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    ReadHints,
     check_chunksize,
     find_file,
     names_or_none,
     read_typed_tables,
     rebatch,
 )
-from hats_import.readers.formats.custom import digest_of, inspect_by_reading
+from hats_import.readers.formats.custom import inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
-from hats_import.readers.formats.fits import FitsOptions, inspect_fits
+from hats_import.readers.formats.fits import inspect_fits
+from hats_import.readers.formats.fits_tables import FitsOptions, choose_hdus
 from hats_import.readers.formats.votable import inspect_votable
-from hats_import.readers.source import InputFile
+from hats_import.readers.source import InputFile, ReadHints
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
 
@@ -46,7 +48,7 @@ class FitsReader(BuiltInReader):
     column_names, skip_column_names : list of str, optional
         The columns to keep or, if that is not given, to leave out.
     hdu : int or str, optional
-        The number or name of the HDU. By default, the first that holds a table.
+        The number or name of the HDU. By default, every table with the columns of the one that has positions.
     flatten_tensors : bool
         Whether cells of two or more dimensions become flat lists, and not Arrow tensors.
     fits_kwargs, table_kwargs : dict, optional
@@ -77,38 +79,42 @@ class FitsReader(BuiltInReader):
         self.fits_kwargs, self.table_kwargs = dict(fits_kwargs or {}), dict(table_kwargs or {})
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        location, info = find_file(input_file)
-        if self._needs_astropy:
-            return self._by_astropy(location, read_columns)
-        return rebatch(
-            read_typed_tables(inspect_fits(location, info, self._options(read_columns))), self.chunksize
-        )
+        return self._read_tables(input_file, read_columns)
 
     @property
     def _needs_astropy(self) -> bool:
         return not {*self.fits_kwargs, *self.table_kwargs} <= _FITS_ACCESS
 
-    def _options(self, columns: Sequence[str] | None = None) -> FitsOptions:
-        kept = names_or_none(columns) or names_or_none(self.column_names)
-        return FitsOptions(
-            self.hdu_index, kept, tuple(sorted(self.skip_column_names or ())), self.flatten_tensors
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
+        skipped = tuple(sorted(self.skip_column_names or ()))
+        options = FitsOptions(
+            self.hdu_index, names_or_none(self.column_names), skipped, self.flatten_tensors, hints.encoding
         )
+        if not self._needs_astropy:
+            return inspect_fits(location, info, options, hints)
+        return [
+            replace(
+                inspect_by_reading(
+                    location,
+                    info,
+                    partial(self._by_astropy, hdu.header.number, options),
+                    digest(self),
+                    "fits",
+                ),
+                table=hdu.label,
+                frames=hdu.frames,
+                notes=hdu.notes,
+            )
+            for hdu in choose_hdus(Stream.of(location, info), options, hints)
+        ]
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
-        if self._needs_astropy:
-            return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "fits")
-        return inspect_fits(location, info, replace(self._options(), encoding=hints.encoding))
-
-    def _by_astropy(self, location: Location, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    def _by_astropy(self, number: int, options: FitsOptions, location: Location) -> Iterator[pa.Table]:
         from astropy.io import fits
         from astropy.table import Table
 
-        options = self._options(columns)
         file = location.url if location.is_local else _whole(location, "astropy is to read it from a store")
         with fits.open(file, **self.fits_kwargs) as hdus:
-            tables = (hdu for hdu in hdus if isinstance(hdu, fits.BinTableHDU | fits.TableHDU))
-            if (hdu := next(tables, None) if options.hdu is None else hdus[options.hdu]) is None:
-                raise DataError(f"{location} holds no table, only images or headers. Leave it out.")
+            hdu = hdus[number]
             names = options.columns or [name for name in hdu.columns.names if name not in options.without]
             for start in range(0, len(hdu.data), self.chunksize):
                 part = type(hdu)(data=hdu.data[start : start + self.chunksize], header=hdu.header)
@@ -134,20 +140,20 @@ class AstropyEcsvReader(BuiltInReader):
         self.chunksize, self.kwargs = check_chunksize(chunksize), kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = self._inspect(*find_file(input_file), ReadHints())
+        (source,) = self._inspect(*find_file(input_file), ReadHints())
         tables = (table.select(read_columns or table.column_names) for table in read_typed_tables(source))
         return map(to_numpy_frame, rebatch(tables, self._most_rows() or 2**62))
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
         if not set(self.kwargs) <= {"include_names", "encoding"}:
-            return inspect_by_reading(location, info, self._by_astropy, digest_of(self), "ecsv")
+            return [inspect_by_reading(location, info, self._by_astropy, digest(self), "ecsv")]
         columns, encoding = names_or_none(self.kwargs.get("include_names")), self.kwargs.get("encoding")
         source = inspect_text(
             location, info, TextOptions(columns=columns, encoding=encoding or hints.encoding)
         )
         if source.format != "ecsv":
             raise DataError(f"{location} does not begin with '# %ECSV'. Use the csv reader for it.")
-        return source
+        return [source]
 
     def _by_astropy(self, location: Location) -> Iterator[pa.Table]:
         from astropy.io import ascii
@@ -157,7 +163,7 @@ class AstropyEcsvReader(BuiltInReader):
 
 
 class VOTableReader(BuiltInReader):
-    """Reads the first table of VOTable files as Arrow tables.
+    """Reads VOTable files as Arrow tables.
 
     Parameters
     ----------
@@ -173,11 +179,10 @@ class VOTableReader(BuiltInReader):
         self.chunksize, self.column_names = check_chunksize(chunksize), names_or_none(column_names)
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = inspect_votable(*find_file(input_file), read_columns or self.column_names)
-        return rebatch(read_typed_tables(source), self.chunksize)
+        return self._read_tables(input_file, read_columns)
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
-        return inspect_votable(location, info, self.column_names)
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
+        return inspect_votable(location, info, hints, self.column_names)
 
 
 def _whole(location: Location, why: str) -> io.BytesIO:

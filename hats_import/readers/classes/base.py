@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from hats_core.arrays import contiguous
-from hats_core.errors import ArgumentError, DataError, NotFoundError
+from hats_core.errors import ArgumentError, DataError, HatsWarning, NotFoundError, require_columns
 from hats_core.format.voparquet import field_meaning
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers import limits
 from hats_import.readers.meaning import with_meanings
-from hats_import.readers.source import MALFORMED, InputFile, RowError
+from hats_import.readers.source import MALFORMED, InputFile, ReadHints, RowError
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.values import Inference, parse
 
@@ -54,26 +55,30 @@ class InputReader(ABC):
         return [path_object(path) for path in listed_paths(find_file(input_file)[0], upath_kwargs)]
 
 
-@dataclass(frozen=True)
-class ReadHints:
-    """What a job knows that bears on how a file is read."""
-
-    encoding: str | None = None
-    position_names: tuple[str, ...] = ()
-    spare_names: tuple[str, ...] = ()  # for text that has no header
-
-
 class BuiltInReader(InputReader):
     """A reader whose files an import can cut and read itself, without calling `read`."""
 
     _format: ClassVar[str]
     _lists_files: ClassVar[bool] = False
     chunksize: int = DEFAULT_ROWS
+    column_names: Sequence[str] | None = None
     upath_kwargs: StorageOptions | None = None
 
     @abstractmethod
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
-        """Read the header of one file."""
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
+        """Read the header of one file, or those of the tables in it that are to be read."""
+
+    def _read_tables(self, path: PathLike, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """A file's rows for a `read` method. Of tables that differ, that takes the first, with a warning."""
+        reader = copy.copy(self)
+        reader.column_names = names_or_none(columns) or self.column_names
+        sources = reader._inspect(*find_file(path), ReadHints(may_take_first=True))
+        for note in dict.fromkeys(note for source in sources for note in source.notes):
+            warnings.warn(note, HatsWarning, stacklevel=3)
+        for source in sources:
+            require_columns(columns or (), source.schema.names, str(source))
+        tables = (table for source in sources for table in read_typed_tables(source))
+        return rebatch((table.select(columns) if columns else table for table in tables), self.chunksize)
 
     def _declared_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
         """The types that the reader's arguments give to these columns."""

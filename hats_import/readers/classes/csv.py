@@ -15,21 +15,21 @@ import pyarrow.compute as pc
 from hats_core.arrays import contiguous
 from hats_core.convert.frames import to_numpy_frame
 from hats_core.errors import ArgumentError
+from hats_core.execution.digest import digest
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    ReadHints,
     check_chunksize,
     find_file,
     names_or_none,
     read_typed_tables,
     refuse_others,
 )
-from hats_import.readers.formats.custom import chunk_to_table, digest_of, inspect_by_reading
+from hats_import.readers.formats.custom import chunk_to_table, inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.parquet import read_schema_file
-from hats_import.readers.source import InputFile
+from hats_import.readers.source import InputFile, ReadHints
 from hats_import.readers.streams import COMPRESSIONS, Stream
 from hats_import.readers.text.layout import SPACES, TextOptions
 from hats_import.readers.text.values import NULL_WORDS, Notation, null_where, strings
@@ -119,7 +119,7 @@ class CsvReader(BuiltInReader):
         self.parquet_kwargs, self.upath_kwargs = parquet_kwargs, upath_kwargs
 
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
-        source = self._inspect(*find_file(input_file, self.upath_kwargs), ReadHints())
+        (source,) = self._inspect(*find_file(input_file, self.upath_kwargs), ReadHints())
         tables = read_typed_tables(source, self._declared_types(source.schema.names), self.chunksize)
         return self._frames(table.select(read_columns or table.column_names) for table in tables)
 
@@ -169,7 +169,7 @@ class CsvReader(BuiltInReader):
             types[names[key] if isinstance(key, int) and key < len(names) else key] = arrow_type(kind, key)
         return {name: types[name] for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
         given = self.kwargs
         encoding = given.get("encoding") or hints.encoding
         is_plain = all(_WITHOUT_PANDAS.get(name, lambda _: False)(value) for name, value in given.items())
@@ -178,10 +178,12 @@ class CsvReader(BuiltInReader):
                 NULL_WORDS if given.get("keep_default_na", True) else (), given.get("decimal") == ","
             )
             read = partial(self._by_pandas, encoding=encoding)
-            digest = digest_of((self, encoding, self._names()))
-            return inspect_by_reading(
-                location, info, read, digest, "csv", None if _PANDAS_PARSES & set(given) else notation
-            )
+            settings = digest(self, encoding, self._names())
+            return [
+                inspect_by_reading(
+                    location, info, read, settings, "csv", None if _PANDAS_PARSES & set(given) else notation
+                )
+            ]
         separator, nulls = given.get("sep") or given.get("delimiter"), given.get("na_values", ())
         options = TextOptions(
             delimiter=SPACES
@@ -198,12 +200,12 @@ class CsvReader(BuiltInReader):
             default_nulls=bool(given.get("keep_default_na", True)),
             compression=given.get("compression", "infer"),
             encoding=encoding,
-            position_names=hints.position_names,
+            position_names=hints.key_names,
             spare_names=hints.spare_names or tuple(self._schema().names),
         )
         if "usecols" in given:
             options = replace(options, columns=tuple(sorted(given["usecols"])))
-        return inspect_text(location, info, options)
+        return [inspect_text(location, info, options, hints.head)]
 
     def _by_pandas(self, location: Location, encoding: str | None) -> Iterator[pa.Table]:
         """Where it can, pandas only cuts the cells, since it would read `007` as 7 and round long ids."""

@@ -11,20 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from hats_core.execution.digest import digest
 from hats_core.storage import FileInfo, Location, PathLike
 from hats_import.readers.classes.base import (
     BuiltInReader,
-    ReadHints,
     check_chunksize,
     find_file,
     names_or_none,
     read_typed_tables,
     refuse_others,
 )
-from hats_import.readers.formats.custom import digest_of, inspect_by_reading
+from hats_import.readers.formats.custom import inspect_by_reading
 from hats_import.readers.formats.delimited import inspect_text
 from hats_import.readers.formats.parquet import read_schema_file
-from hats_import.readers.source import InputFile
+from hats_import.readers.source import InputFile, ReadHints
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
 from hats_import.readers.text.values import Notation, null_where, strings
@@ -69,7 +69,7 @@ class CsvPyarrowReader(BuiltInReader):
     def read(self, input_file: PathLike, read_columns: Sequence[str] | None = None) -> Iterator[Any]:
         reader = copy.copy(self)
         reader.column_names = names_or_none(read_columns) or self.column_names
-        source = reader._inspect(*find_file(input_file), ReadHints())
+        (source,) = reader._inspect(*find_file(input_file), ReadHints())
         rows = max(self.chunksize * source.estimated_rows // max(source.info.size, 1), 1)
         return read_typed_tables(source, self._declared_types(source.schema.names), rows)
 
@@ -84,7 +84,7 @@ class CsvPyarrowReader(BuiltInReader):
         types = {field.name: field.type for field in self._schema() if field.type != pa.null()} | own
         return {name: plain_type(types[name]) for name in names if name in types}
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
         names = names_or_none(self._schema().names)
         if self.read_options or self.convert_options or self.kwargs:
             convert = self.convert_options or arrow_csv.ConvertOptions()
@@ -92,18 +92,18 @@ class CsvPyarrowReader(BuiltInReader):
                 tuple(word.lower() for word in convert.null_values), convert.decimal_point == ","
             )
             read = partial(self._by_arrow, encoding=hints.encoding)
-            return inspect_by_reading(
-                location, info, read, digest_of((self, hints.encoding, names)), "csv", notation
-            )
+            return [
+                inspect_by_reading(location, info, read, digest(self, hints.encoding, names), "csv", notation)
+            ]
         options = TextOptions(
             header=0 if names else "infer",
             names=names,
-            columns=self.column_names,
+            columns=names_or_none(self.column_names),
             compression=self.compression or "infer",
             encoding=hints.encoding,
-            position_names=hints.position_names,
+            position_names=hints.key_names,
         )
-        return inspect_text(location, info, options)
+        return [inspect_text(location, info, options)]
 
     def _by_arrow(self, location: Location, encoding: str | None) -> Iterator[pa.Table]:
         """Arrow converts the columns whose types it was given. The rest stay text, to be parsed exactly."""

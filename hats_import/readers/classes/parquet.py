@@ -14,15 +14,14 @@ from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers.classes.base import (
     DEFAULT_ROWS,
     BuiltInReader,
-    ReadHints,
     check_chunksize,
     find_file,
     names_or_none,
     rebatch,
     refuse_others,
 )
-from hats_import.readers.formats.parquet import inspect_parquet
-from hats_import.readers.source import InputFile
+from hats_import.readers.formats.parquet import inspect_parquet, with_exact_unit
+from hats_import.readers.source import InputFile, ReadHints
 
 
 class ParquetPyarrowReader(BuiltInReader):
@@ -62,8 +61,9 @@ class ParquetPyarrowReader(BuiltInReader):
     ) -> Iterator[pa.Table]:
         location, info = find_file(path)
         options["columns"] = names_or_none(columns) or names_or_none(self.column_names)
+        exact = with_exact_unit(self.kwargs, location, info, options["columns"])
         with location.open(size=info.size) as source:
-            file = pq.ParquetFile(source, **{"page_checksum_verification": True, **self.kwargs})
+            file = pq.ParquetFile(source, **{"page_checksum_verification": True, **exact})
             if self.iterate_by_row_groups:
                 yield from (file.read_row_group(group, **options) for group in range(file.num_row_groups))
             else:
@@ -71,8 +71,8 @@ class ParquetPyarrowReader(BuiltInReader):
                     pa.Table.from_batches([each]) for each in file.iter_batches(self.chunksize, **options)
                 )
 
-    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> InputFile:
-        return inspect_parquet(location, info, names_or_none(self.column_names), options=self.kwargs)
+    def _inspect(self, location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
+        return [inspect_parquet(location, info, names_or_none(self.column_names), options=self.kwargs)]
 
 
 class ParquetPandasReader(ParquetPyarrowReader):

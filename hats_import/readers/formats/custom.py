@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from hats_core.convert.frames import to_table
@@ -116,54 +112,3 @@ def assume_alike(model: CustomFile, location: Location, info: FileInfo) -> Custo
     return replace(
         model, location=location, info=info, estimated_rows=rows, estimated_bytes=nbytes, is_sampled=False
     )
-
-
-def digest_of(reader: object) -> str:
-    """A hash of a reader's settings and of its class's code, the same in every process."""
-    return hashlib.sha256(repr(_to_stable_value(reader, 0)).encode(errors="replace")).hexdigest()
-
-
-def _to_stable_value(value: Any, depth: int) -> object:
-    def each(values: Iterable[Any]) -> list[object]:
-        return [_to_stable_value(inner, depth + 1) for inner in values]
-
-    if depth > 8 or isinstance(value, ModuleType):
-        return type(value).__name__
-    if isinstance(value, Mapping):
-        return sorted(map(repr, each(value.items())))
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, each(value)))
-    if isinstance(value, list | tuple):
-        return each(value)
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, each(value.co_consts)
-    if isinstance(value, FunctionType):
-        names = [name for name in value.__code__.co_names if name in value.__globals__]
-        used = [value.__globals__[name] for name in names]
-        used = [
-            u
-            for u in used
-            if getattr(u, "__module__", value.__module__) == value.__module__ and not isinstance(u, type)
-        ]
-        cells = [
-            cell.cell_contents for cell in value.__closure__ or () if not isinstance(cell.cell_contents, type)
-        ]
-        return each([value.__code__, value.__defaults__, cells, used])
-    if isinstance(value, type):
-        own = [
-            kind
-            for kind in value.__mro__
-            if not kind.__module__.startswith(("hats_import.", "abc", "builtins"))
-        ]
-        return value.__qualname__, each(
-            {k: v for k, v in vars(kind).items() if not k.startswith(("__", "_abc"))}
-            for kind in own
-            if depth < 2
-        )
-    if isinstance(value, np.ndarray) or hasattr(value, "iloc"):
-        return hashlib.sha256(repr(np.asarray(value).tolist()).encode(errors="replace")).hexdigest()
-    if type(value).__module__ == "pyarrow._csv":
-        return each(value.__getstate__())
-    if type(value).__repr__ is object.__repr__ or hasattr(value, "read"):
-        return each([type(value), getattr(value, "__dict__", None)])
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

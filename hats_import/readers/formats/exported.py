@@ -31,6 +31,17 @@ class ExportedFile(InputFile):
     def settings(self) -> object:
         return self.stored.settings
 
+    @property
+    def doubt(self) -> str | None:
+        return self.stored.doubt
+
+    def with_schema(self, schema: pa.Schema) -> ExportedFile:
+        kept = pa.schema(map(self.stored.schema.field, schema.names))
+        return replace(self, schema=schema, stored=self.stored.with_schema(kept))
+
+    def is_first(self, span: Span) -> bool:
+        return self.stored.is_first(span)
+
     def cut(self, count: int) -> list[Span]:
         return self.stored.cut(count)
 

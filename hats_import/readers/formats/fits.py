@@ -3,37 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.errors import DataError, HatsError, listed, require_columns
+from hats_core.errors import require_columns
 from hats_core.export.values import NOTES_KEY
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.exported import restore_exported
 from hats_import.readers.formats.fits_columns import FitsColumn, table_columns
-from hats_import.readers.formats.fits_header import FitsHeader, headers
+from hats_import.readers.formats.fits_nulls import settle_null
+from hats_import.readers.formats.fits_tables import ChosenHdu, FitsOptions, choose_hdus, damage_explained
 from hats_import.readers.meaning import astropy_header, astropy_meanings, make_field
-from hats_import.readers.source import InputFile, NotATableError, Span, even_spans
-from hats_import.readers.streams import Stream, undecodable
+from hats_import.readers.source import InputFile, ReadHints, Span, even_spans
+from hats_import.readers.streams import Stream
 
 _BLOCK_BYTES = 1 << 20  # rows are turned into columns while they are in the cache
 _BLOCK_BYTES_PER_COLUMN = 32 << 10
 _REMOTE_BLOCK_BYTES = 16 << 20
 _MOST_CHUNK_BYTES = 1 << 30  # Arrow's offsets have 32 bits
-
-
-@dataclass(frozen=True)
-class FitsOptions:
-    hdu: int | str | None = None
-    columns: tuple[str, ...] | None = None
-    without: tuple[str, ...] = ()
-    flatten: bool = True
-    encoding: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,10 +35,11 @@ class FitsFile(InputFile):
     data_start: int
     row_bytes: int
     heap: tuple[int, int]  # its first byte in the file, and its size
+    is_last: bool  # of the file's tables that are read
 
     @property
     def settings(self) -> object:
-        return self.options
+        return self.options, self.data_start
 
     def with_schema(self, schema: pa.Schema) -> FitsFile:
         names = set(schema.names)
@@ -71,7 +63,7 @@ class FitsFile(InputFile):
             self.stream.read(self.heap[1], self.heap[0]) if has_heap and not self.stream.is_seekable else None
         )
         with (
-            _damage_explained(self.location, self.options),
+            damage_explained(self.location, self.options),
             self.stream.open_in_blocks(self.data_start + first * self.row_bytes, chunk_bytes) as file,
         ):
             for start in range(first, end, step):
@@ -81,8 +73,16 @@ class FitsFile(InputFile):
                         self._array(c, each[rows], heap) for c, each in zip(self.columns, items, strict=True)
                     ]
                     yield pa.Table.from_arrays(arrays, [column.name for column in self.columns])
-            while self.stream.compression and file.read(_BLOCK_BYTES):  # its checksum is at the end
+            while (
+                self.stream.compression and self.is_last and file.read(_BLOCK_BYTES)
+            ):  # its checksum is at the end
                 pass
+
+    def read_first_items(self, column: FitsColumn) -> np.ndarray:
+        """What some first rows store for a column."""
+        count = min(self.estimated_rows, max(_REMOTE_BLOCK_BYTES // self.row_bytes, 1))
+        with damage_explained(self.location, self.options), self.stream.open(self.data_start) as file:
+            return replace(self, columns=(column,))._items(file, count)[0] if count else np.empty(0)
 
     def _items(self, file: Any, count: int) -> list[np.ndarray]:
         """What the next rows store for each column, in native byte order."""
@@ -158,25 +158,18 @@ def _as_single_items(target: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, 
     return target.view(f"V{target.shape[1]}"), view.view(f"V{target.shape[1]}")
 
 
-@contextmanager
-def _damage_explained(location: Location, options: FitsOptions) -> Iterator[None]:
-    try:
-        yield
-    except HatsError:
-        raise
-    except UnicodeError:
-        raise undecodable(location, options.encoding) from None
-    except (ValueError, TypeError, OverflowError) as error:
-        raise DataError(
-            f"{location} is damaged, cut short or no FITS file ({error}). Fetch it again."
-        ) from None
-
-
-def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> InputFile:
-    """Read the header of the chosen table, by default the first."""
+def inspect_fits(
+    location: Location, info: FileInfo, options: FitsOptions, hints: ReadHints
+) -> list[InputFile]:
+    """Read the headers of the tables that are chosen."""
     stream = Stream.of(location, info)
-    with _damage_explained(location, options):
-        header, notes = _chosen_table(stream, options.hdu)
+    hdus = choose_hdus(stream, options, hints)
+    return [_inspect_hdu(stream, options, hdu, is_last=hdu is hdus[-1]) for hdu in hdus]
+
+
+def _inspect_hdu(stream: Stream, options: FitsOptions, hdu: ChosenHdu, is_last: bool) -> InputFile:
+    location, info, header = stream.location, stream.info, hdu.header
+    with damage_explained(location, options):
         declared = table_columns(header)
         rows, row_bytes, heap_bytes = (header.count(key, 0) for key in ("NAXIS2", "NAXIS1", "PCOUNT"))
         gap = header.count("THEAP", rows * row_bytes)
@@ -202,7 +195,9 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> In
         schema=pa.schema([]),
         estimated_rows=rows,
         estimated_bytes=rows * sum(column.nbytes for column in columns) + heap_bytes,
-        notes=notes,
+        table=hdu.label,
+        frames=hdu.frames,
+        is_last=is_last,
         stream=stream,
         options=options,
         columns=columns,
@@ -210,35 +205,17 @@ def inspect_fits(location: Location, info: FileInfo, options: FitsOptions) -> In
         row_bytes=row_bytes,
         heap=(header.data_start + gap, rows * row_bytes + heap_bytes - gap),
     )
-    with _damage_explained(location, options):
+    with damage_explained(location, options):
         kinds = [source._array(c, np.empty((0, c.stored[1]), c.stored[0]), b"").type for c in columns]
     fields = [make_field(c.name, kind, meanings[c.name]) for c, kind in zip(columns, kinds, strict=True)]
-    export_notes = yaml and (astropy_header(yaml) or {}).get(NOTES_KEY)
-    return restore_exported(replace(source, schema=pa.schema(fields)), export_notes)
-
-
-def _chosen_table(stream: Stream, hdu: int | str | None) -> tuple[FitsHeader, tuple[str, ...]]:
-    location, found = stream.location, headers(stream)
-    if isinstance(hdu, int) and hdu < 0:
-        hdu += sum(1 for _ in headers(stream))
-    for header in found:
-        name = str(header.values.get("EXTNAME", "")).upper()
-        if header.is_table and (hdu in (None, header.number) or str(hdu).upper() == name):
-            break
-    else:
-        if hdu is None:
-            raise NotATableError(f"{location} holds no table, only images or headers. Leave it out.")
-        raise DataError(
-            f"HDU {hdu!r} of {location} is absent or no table. Choose another with FitsReader(hdu=...)."
-        )
-    if header.values.get("ZTABLE"):
-        raise DataError(f"The table in {location} is tile-compressed. Unpack it first, with funpack.")
-    others = [other.number for other in found if other.is_table] if hdu is None and stream.is_seekable else []
-    note = (
-        f"Only the first table of {location} is read, and not HDU {listed(others)}. "
-        "FitsReader(hdu=...) chooses another."
+    settled = [settle_null(c, header.is_by_astropy, source.read_first_items, location) for c in columns]
+    source = replace(
+        source,
+        schema=pa.schema(fields),
+        columns=tuple(column for column, _ in settled),
+        notes=(*hdu.notes, *(note for _, note in settled if note)),
     )
-    return header, (note,) if others else ()
+    return restore_exported(source, yaml and (astropy_header(yaml) or {}).get(NOTES_KEY))
 
 
 def _kept(

@@ -18,6 +18,8 @@ from hats_import.readers.text.values import Notation, bytes_of, null_where, numb
 
 _STORED = {"L": "u1", "X": "u1", "B": "u1", "A": "u1", "I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8"}
 _STORED |= {"C": "c8", "M": "c16", "P": "u4", "Q": "i8"}
+# Several strings in one cell: `20A5` and `20A:SSTR5` give their length, and `20A:SSTR5/044` their separator.
+_STRINGS_FORM = re.compile(r"A(?:\(\d*\))?(?::SSTR)?([1-9]\d*)(?:/(\d{3}))?")
 # The offsets by which the standard stores integers of the other signedness.
 _OTHER_SIGN = {("B", -128): "i1", ("I", 2**15): "u2", ("J", 2**31): "u4", ("K", 2**63): "u8"}
 
@@ -33,6 +35,7 @@ class FitsColumn:
     scale: float = 1
     zero: float = 0
     null: int | str | None = None
+    separator: str | None = None  # between the strings of one cell, where they have no one length
     decimals: int | None = None  # only in an ASCII table, where every column is stored as text
 
     @property
@@ -45,6 +48,14 @@ class FitsColumn:
         return np.dtype(_STORED[self.code]), -(-self.repeat // 8) if self.code == "X" else self.repeat
 
     @property
+    def item_type(self) -> np.dtype:
+        return np.dtype(_STORED[self.code])
+
+    @property
+    def has_other_sign(self) -> bool:
+        return self.scale == 1 and (self.code, self.zero) in _OTHER_SIGN
+
+    @property
     def nbytes(self) -> int:
         return self.stored[0].itemsize * self.stored[1]
 
@@ -52,9 +63,13 @@ class FitsColumn:
         """The cells of rows whose stored items, in native byte order, have shape (rows, items)."""
         if self.decimals is not None:
             return self._ascii_values(_text(items, encoding))
+        if self.separator:
+            return _split_text(_text(items, encoding), self.separator)
         if self.code == "X":
             items = np.unpackbits(items, axis=1, count=self.repeat)
         shape, items = self.shape, items[:, : math.prod(self.shape)]
+        if (lacking := math.prod(shape) - items.shape[1]) > 0:  # the last string may be short
+            items = np.pad(items, ((0, 0), (0, lacking)))
         if self.code == "A":
             values, shape = _text(items.reshape(-1, shape[-1]), encoding), shape[:-1]
         else:
@@ -70,9 +85,12 @@ class FitsColumn:
         counts = descriptors[:, 0].astype(np.int64)
         offsets = from_numpy(np.append(0, np.cumsum(counts)).astype(np.int32))
         items = np.frombuffer(data, f">{_STORED[self.code]}").astype(_STORED[self.code])
+        if self.code == "A" and len(self.shape) > 1:
+            return _cut_text(counts, items, self.shape[-1], encoding)
         if self.code == "A":
             buffers = [None, offsets.buffers()[1], pa.py_buffer(items)]
-            return _decoded(pa.Array.from_buffers(pa.string(), len(counts), buffers), encoding)
+            text = _decoded(pa.Array.from_buffers(pa.string(), len(counts), buffers), encoding)
+            return _split_text(text, self.separator) if self.separator else text
         if self.code == "X":
             padding = -counts % 8
             items = np.unpackbits(items)[
@@ -93,9 +111,7 @@ class FitsColumn:
             )
         if not isinstance(self.null, int) or items.dtype.kind == "f":
             return from_numpy(self._scaled(items))
-        # TNULL is a stored value. Some writers add the offset, which shows if no such can be stored.
-        limits = np.iinfo(items.dtype)
-        is_null = items == (self.null if limits.min <= self.null <= limits.max else self.null - self.zero)
+        is_null = items == self.null
         return null_where(from_numpy(is_null), from_numpy(self._scaled(np.where(is_null, 0, items))))
 
     def _scaled(self, items: np.ndarray) -> np.ndarray:
@@ -130,6 +146,27 @@ def _text(characters: np.ndarray, encoding: str | None) -> pa.Array:
     return _decoded(pa.Array.from_buffers(pa.string(), count, buffers), encoding)
 
 
+def _cut_text(counts: np.ndarray, characters: np.ndarray, width: int, encoding: str | None) -> pa.Array:
+    """Cells of these numbers of characters, end to end, as lists of strings. A cell's last may be short."""
+    lengths = -(-counts // width)
+    firsts = np.append(0, np.cumsum(lengths))
+    starts = (
+        np.repeat(np.cumsum(counts) - counts - firsts[:-1] * width, lengths) + np.arange(firsts[-1]) * width
+    )
+    buffers = [
+        None,
+        pa.py_buffer(np.append(starts, len(characters)).astype(np.int32)),
+        pa.py_buffer(characters),
+    ]
+    texts = _decoded(pa.Array.from_buffers(pa.string(), len(starts), buffers), encoding)
+    return pa.ListArray.from_arrays(from_numpy(firsts.astype(np.int32)), texts)
+
+
+def _split_text(text: pa.Array, separator: str) -> pa.Array:
+    lists = pc.split_pattern(text, separator)
+    return pc.if_else(pc.is_in(text, strings("")), pa.scalar([], lists.type), lists)
+
+
 def _decoded(raw: pa.Array, encoding: str | None) -> pa.Array:
     """Text as the standard has it: it ends at the first NUL, and trailing spaces are padding."""
     text = pc.ascii_rtrim(raw, " \0")
@@ -146,12 +183,12 @@ def _decoded(raw: pa.Array, encoding: str | None) -> pa.Array:
 def table_columns(header: FitsHeader) -> list[FitsColumn]:
     """Every column that a header declares. Raises `ValueError` if they do not fit its rows."""
     columns, offset = [], 0
-    for number in range(1, min(header.count("TFIELDS"), 1000) + 1):
+    for number in header.column_numbers:
         form = str(header.values.get(f"TFORM{number}")).strip().upper()
         common: dict[str, Any] = {
-            "name": str(header.values.get(f"TTYPE{number}") or f"col{number}").strip(),
+            "name": header.column_name(number),
             "scale": header.values.get(f"TSCAL{number}", 1),
-            "zero": header.values.get(f"TZERO{number}") or 0,
+            "zero": _exact_offset(header.values.get(f"TZERO{number}") or 0),
             "null": header.values.get(f"TNULL{number}"),
         }
         if header.values["XTENSION"] == "TABLE" and (
@@ -163,13 +200,20 @@ def table_columns(header: FitsHeader) -> list[FitsColumn]:
             )
         elif match := re.match(r"(\d*)([PQ]?)([LXBAIJKEDCM])", form):
             repeat, code = int(match[1] or 1), match[3]
-            shape = _shape(str(header.values.get(f"TDIM{number}", "")), repeat, code)
+            strings_form = _STRINGS_FORM.search(form) if code == "A" else None
+            width, separator = strings_form.groups() if strings_form else (None, None)
+            dimensions = str(header.values.get(f"TDIM{number}", ""))
+            if match[2] and code == "A":
+                shape = _dimensions(dimensions) or ((0, int(width)) if width and not separator else ())
+            else:
+                shape = _shape(dimensions, repeat, code, 0 if separator else int(width or 0))
             column = FitsColumn(
                 code=code,
                 offset=offset,
                 repeat=repeat,
                 descriptor=match[2] * bool(repeat),
                 shape=shape,
+                separator=chr(int(separator)) if separator else None,
                 **common,
             )
         else:
@@ -183,8 +227,20 @@ def table_columns(header: FitsHeader) -> list[FitsColumn]:
     return columns
 
 
-def _shape(dimensions: str, repeat: int, code: str) -> tuple[int, ...]:
-    shape = tuple(map(int, re.findall(r"\d+", dimensions)))[::-1]
-    if shape and 0 < math.prod(shape) <= repeat:
+def _exact_offset(zero: Any) -> Any:
+    """Some writers print the offset of unsigned 64-bit integers as a double, 9.223372036854776E18."""
+    return 2**63 if isinstance(zero, int) and 2**63 - 10**4 < zero < 2**63 + 10**4 else zero
+
+
+def _dimensions(text: str) -> tuple[int, ...]:
+    shape = tuple(map(int, re.findall(r"\d+", text)))[::-1]
+    return shape if all(shape) else ()
+
+
+def _shape(dimensions: str, repeat: int, code: str, string_width: int) -> tuple[int, ...]:
+    shape = _dimensions(dimensions)
+    if shape and math.prod(shape) <= repeat:
         return shape
+    if 0 < string_width < repeat:
+        return -(-repeat // string_width), string_width
     return () if repeat == 1 and code != "A" else (repeat,)

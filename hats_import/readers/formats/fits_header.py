@@ -11,6 +11,8 @@ from typing import Any
 
 from hats_core.errors import DataError
 from hats_import.readers import limits
+from hats_import.readers.positions.frames import StatedFrame, frame_of_keywords
+from hats_import.readers.source import ANY_COLUMN
 from hats_import.readers.streams import PEEK_BYTES, Stream
 
 _BLOCK, _CARD = 2880, 80
@@ -51,6 +53,27 @@ class FitsHeader:
             * (self.count("PCOUNT", 0) + cells)
         )
 
+    @property
+    def column_numbers(self) -> range:
+        return range(1, min(self.count("TFIELDS"), 1000) + 1)
+
+    def column_name(self, column: int) -> str:
+        return str(self.values.get(f"TTYPE{column}") or f"col{column}").strip()
+
+    @property
+    def is_by_astropy(self) -> bool:
+        """Whether the mandatory cards have the remarks that astropy, and no other writer, gives them."""
+        return self.remarks.get("PCOUNT") == "number of group parameters"
+
+    def frames(self, primary: FitsHeader) -> dict[str, StatedFrame]:
+        """The frames that a column's own keywords state, and that of the table or else of the whole file."""
+        frames = {ANY_COLUMN: frame_of_keywords(self.values) or frame_of_keywords(primary.values)}
+        for number in self.column_numbers:
+            system, equinox = (self.values.get(f"{key}{number}") for key in ("RADE", "EQUI"))
+            if system or equinox:
+                frames[self.column_name(number)] = StatedFrame.of(system, equinox)
+        return {name: frame for name, frame in frames.items() if frame}
+
     def meaning(self, column: int) -> dict[str, Any]:
         remark = self.remarks.get(f"TTYPE{column}", "")
         description = self.values.get(f"TCOMM{column}") or self.values.get(f"TDESC{column}")
@@ -70,7 +93,7 @@ class FitsHeader:
         return "".join(line[:70] if line[70:] == "\\" else f"{line}\n" for line in lines)
 
 
-def headers(stream: Stream) -> Iterator[FitsHeader]:
+def read_headers(stream: Stream) -> Iterator[FitsHeader]:
     """Each header in turn. Raises `ValueError` for one that makes no sense."""
     place = 0
     with stream.open(0, PEEK_BYTES) as file:
@@ -83,8 +106,10 @@ def headers(stream: Stream) -> Iterator[FitsHeader]:
                 return
             yield header
             padded = -(-header.data_bytes // _BLOCK) * _BLOCK
-            stream.skip(file, padded)
             place = header.data_start + padded
+            if stream.ends_at(place):
+                return
+            stream.skip(file, padded)
 
 
 def _cards(file: Any, stream: Stream, number: int) -> Iterator[str]:

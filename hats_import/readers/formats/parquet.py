@@ -19,6 +19,7 @@ from hats_core.format.parquet import ParquetSource
 from hats_core.format.voparquet import CONTENT_KEY
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import FileInfo, Location
+from hats_import.readers.formats.int96 import UNIT_OPTION, choose_unit
 from hats_import.readers.meaning import astropy_meanings, votable_meanings, with_meanings
 from hats_import.readers.source import InputFile, Span
 from hats_import.readers.streams import PEEK_BYTES
@@ -27,13 +28,20 @@ from hats_import.readers.types.casts import plain_type
 # Older catalogs repeat each leaf's path in these columns, which no other tiling can keep.
 TILE_COLUMNS = (layout.ORDER_COLUMN, layout.DIR_COLUMN, layout.PIXEL_COLUMN)
 _ROWS_PROBED, _LEAST_ROWS_PROBED = 128, 2000
+_BYTES_COMPARED = 4 << 20
 
 
 class _Opened(ParquetSource):
     """An input file, opened with a reader's own options for `pyarrow.parquet.ParquetFile`."""
 
     def __init__(self, location: Location, info: FileInfo, options: Mapping[str, Any]) -> None:
-        super().__init__(location, size=info.size, fault=DataError, options=options)
+        super().__init__(location, size=info.size, fault=DataError, options={UNIT_OPTION: "us", **options})
+
+    @property
+    def int96_columns(self) -> list[str]:
+        """Those that are, or hold, INT96 timestamps."""
+        kinds = (self._file.schema.column(number).physical_type for number in range(len(self._paths)))
+        return sorted({path[0] for path, kind in zip(self._paths, kinds, strict=True) if kind == "INT96"})
 
     def text_bytes(self, groups: range, columns: Sequence[str] | None) -> float:
         """The mean size of some first rows' text. A footer does not show how far a dictionary expands."""
@@ -51,12 +59,43 @@ class _Opened(ParquetSource):
         return 0
 
 
+@dataclass(frozen=True)
+class RangeIndex:
+    """A named index of evenly spaced numbers, for which pandas stores no column."""
+
+    name: str
+    numbers: range
+
+    @classmethod
+    def find(cls, footer: Mapping[bytes, bytes], names: Sequence[str]) -> RangeIndex | None:
+        with suppress(ValueError, KeyError, TypeError):
+            for index in json.loads(footer[b"pandas"])["index_columns"]:
+                if isinstance(index, dict) and index["name"] is not None and index["name"] not in names:
+                    return cls(str(index["name"]), range(index["start"], index["stop"], index["step"]))
+        return None
+
+    @property
+    def rows(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def field(self) -> pa.Field:
+        return pa.field(self.name, pa.int64())
+
+    def add_to(self, table: pa.Table, first_row: int) -> pa.Table:
+        numbers = self.numbers[first_row : first_row + len(table)]
+        return table.append_column(
+            self.field, from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
+        )
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ParquetInput(InputFile):
     columns: tuple[str, ...] | None
     options: Mapping[str, Any]
     group_starts: np.ndarray  # the first row of each row group, and then the number of rows
-    range_index: tuple[str, int, int] | None  # name, start and step
+    range_index: RangeIndex | None
+    has_int96: bool
 
     @property
     def settings(self) -> object:
@@ -64,8 +103,8 @@ class ParquetInput(InputFile):
 
     def with_schema(self, schema: pa.Schema) -> ParquetInput:
         names = set(schema.names)
-        index = self.range_index if self.range_index and self.range_index[0] in names else None
-        stored = [name for name in self.columns or schema.names if not index or name != index[0]]
+        index = self.range_index if self.range_index and self.range_index.name in names else None
+        stored = [name for name in self.columns or schema.names if not index or name != index.name]
         return replace(
             self,
             schema=schema,
@@ -88,17 +127,15 @@ class ParquetInput(InputFile):
 
     def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
         row = self.rows_before(span) or 0 if span else 0
-        with _Opened(self.location, self.info, self.options) as file:
-            groups = range(*span) if span else file.groups
+        groups, options = range(*span or (0, len(self.group_starts) - 1)), self.options
+        if self.has_int96:
+            options = with_exact_unit(options, self.location, self.info, self.columns, groups)
+        with _Opened(self.location, self.info, options) as file:
             if self.row_count(span) > _LEAST_ROWS_PROBED:
                 usual = self.estimated_bytes / self.estimated_rows
                 chunk_bytes = int(chunk_bytes * min(usual / max(file.text_bytes(groups, self.columns), 1), 1))
             for table in file.chunks(max(chunk_bytes, 1), self.columns, groups):
-                if self.range_index:
-                    name, start, step = self.range_index
-                    table = table.append_column(
-                        name, from_numpy(start + step * np.arange(row, row + len(table)))
-                    )
+                table = self.range_index.add_to(table, row) if self.range_index else table
                 row += len(table)
                 yield table
 
@@ -113,10 +150,12 @@ def inspect_parquet(
     """Read a footer. `columns` are those to keep, by default all but `without`."""
     with _Opened(location, info, options or {}) as file:
         schema, footer = file.schema, file.metadata.metadata or {}
-        index = _range_index(footer, file.metadata.num_rows, schema.names)
+        has_int96 = bool(file.int96_columns)
+        index = RangeIndex.find(footer, schema.names)
+        index = index if index and index.rows == file.metadata.num_rows else None
         if columns is not None:
-            index = index if index and index[0] in columns else None
-            columns = [name for name in columns if not index or name != index[0]]
+            index = index if index and index.name in columns else None
+            columns = [name for name in columns if not index or name != index.name]
             require_columns(
                 [n for n in columns if n.partition(".")[0] not in schema.names], schema.names, str(location)
             )
@@ -133,38 +172,48 @@ def inspect_parquet(
         location=location,
         info=info,
         format="parquet",
-        schema=_footer_meanings(schema.append(pa.field(index[0], pa.int64())) if index else schema, footer),
+        schema=with_footer_meanings(schema.append(index.field) if index else schema, footer),
         estimated_rows=sum(counts),
         estimated_bytes=int(sum(counts) * row_bytes),
         columns=None if columns is None else tuple(columns),
         options=options or {},
         group_starts=np.array([0, *accumulate(counts)]),
         range_index=index,
+        has_int96=has_int96,
     )
+
+
+def with_exact_unit(
+    options: Mapping[str, Any],
+    location: Location,
+    info: FileInfo,
+    columns: Sequence[str] | None,
+    groups: range | None = None,
+) -> Mapping[str, Any]:
+    """Options for `pyarrow.parquet.ParquetFile`, with the unit that holds these rows' INT96 timestamps."""
+    if UNIT_OPTION in options:
+        return options
+    with _Opened(location, info, options) as coarse:
+        wanted = {part for name in columns or coarse.schema.names for part in (name, name.partition(".")[0])}
+        if not (names := [name for name in coarse.int96_columns if name in wanted]):
+            return options
+        with _Opened(location, info, {**options, UNIT_OPTION: "ns"}) as fine:
+            micro, nano = (file.chunks(_BYTES_COMPARED, names, groups) for file in (coarse, fine))
+            return {**options, UNIT_OPTION: choose_unit(micro, nano, location)}
 
 
 def read_schema_file(location: Location) -> pa.Schema:
     """The columns that a Parquet file declares, less those that HATS adds."""
-    with ParquetSource(location, fault=DataError) as file:
-        schema = _footer_meanings(file.schema, file.metadata.metadata or {})
+    with _Opened(location, location.info(), {}) as file:
+        schema = with_footer_meanings(file.schema, file.metadata.metadata or {})
     added = (KEY_COLUMN, *TILE_COLUMNS, "__index_level_0__")
     return pa.schema(field.with_type(plain_type(field.type)) for field in schema if field.name not in added)
 
 
-def _footer_meanings(schema: pa.Schema, footer: dict[bytes, bytes]) -> pa.Schema:
+def with_footer_meanings(schema: pa.Schema, footer: dict[bytes, bytes]) -> pa.Schema:
     """The schema with the meaning that VOParquet's or astropy's metadata give its columns."""
     if CONTENT_KEY in footer:
         return with_meanings(schema, votable_meanings(footer[CONTENT_KEY]))
     if b"table_meta_yaml" in footer:
         return with_meanings(schema, astropy_meanings(footer[b"table_meta_yaml"].decode(errors="replace")))
     return with_meanings(schema, {})
-
-
-def _range_index(footer: dict[bytes, bytes], rows: int, names: list[str]) -> tuple[str, int, int] | None:
-    """A named index of evenly spaced numbers, for which pandas stores no column."""
-    with suppress(ValueError, KeyError, TypeError):
-        for index in json.loads(footer[b"pandas"])["index_columns"]:
-            if isinstance(index, dict) and index["name"] is not None and index["name"] not in names:
-                numbers = range(index["start"], index["stop"], index["step"])
-                return (str(index["name"]), numbers.start, numbers.step) if len(numbers) == rows else None
-    return None

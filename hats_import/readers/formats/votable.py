@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -14,19 +17,25 @@ import pyarrow.compute as pc
 
 from hats_core.convert.from_astropy import from_astropy_table
 from hats_core.errors import DataError, require_columns
-from hats_core.export.values import NOTES_KEY
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.exported import restore_exported
+from hats_import.readers.formats.votable_outline import (
+    MOST_DEPTH,
+    RowBytes,
+    TableOutline,
+    damaged,
+    read_outline,
+)
 from hats_import.readers.meaning import local_name, make_field, votable_meaning
-from hats_import.readers.source import InputFile, NotATableError, RowError, Span
+from hats_import.readers.source import InputFile, NotATableError, ReadHints, RowError, Span
 from hats_import.readers.streams import Stream
+from hats_import.readers.tables import ListedTable, choose_tables
 from hats_import.readers.text.values import Notation, null_where
 
 _TYPES = {"boolean": pa.bool_(), "bit": pa.bool_(), "unsignedByte": pa.uint8(), "short": pa.int16()}
 _TYPES |= {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
 _NOTATION = Notation(null_words=("nan", "?", "null"))
-_MOST_DEPTH = 100
 _STEP_BYTES = 64 << 10
 _PYTHON_BYTES_PER_CELL = 64
 
@@ -37,10 +46,13 @@ class VOTableFile(InputFile):
     names: tuple[str, ...]  # of every field, kept or not
     nulls: tuple[str | None, ...]  # the value that stands for null in each
     claimed_rows: int | None
+    rows: RowBytes | None
+    encoding: str
+    fields_xml: bytes  # for astropy, if it is to read the rows
 
     @property
     def settings(self) -> object:
-        return self.schema.names
+        return self.schema.names, self.rows
 
     def row_count(self, span: Span) -> int | None:
         return self.claimed_rows
@@ -49,14 +61,16 @@ class VOTableFile(InputFile):
         return super().sample(nbytes) if self.notation else None
 
     def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
-        tables = self._streamed(chunk_bytes) if self.notation else self._whole()
+        if self.rows is None:
+            return iter(())
+        tables = self._streamed(self.rows, chunk_bytes) if self.notation else self._whole(self.rows)
         return (table.select(self.schema.names) for table in tables)
 
-    def _streamed(self, chunk_bytes: int) -> Iterator[pa.Table]:
+    def _streamed(self, place: RowBytes, chunk_bytes: int) -> Iterator[pa.Table]:
         """astropy would hold all rows at once, and clip numbers and text that outgrow their declaration."""
         rows: list[list[str | None]] = []
         nbytes, parent = 0, None
-        for event, element in _events(self.stream):
+        for event, element in self._events(place):
             tag = local_name(element)
             if event == "start":
                 parent = element if tag == "TABLEDATA" else parent
@@ -74,21 +88,50 @@ class VOTableFile(InputFile):
             if (event, tag) == ("end", "TABLEDATA"):
                 return
 
-    def _whole(self) -> Iterator[pa.Table]:
+    def _read_steps(self, place: RowBytes) -> Iterator[bytes]:
+        """The rows as UTF-8, inside tags that make them an element."""
+        tags = ["TABLEDATA"] if place.serialization == "TABLEDATA" else [place.serialization, "STREAM"]
+        namespace = f' xmlns:{place.prefix}="votable"' if place.prefix else ""
+        yield f"<{tags[0]}{namespace}>".encode() + b'<STREAM encoding="base64">' * len(tags[1:])
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        with self.stream.open(place.start) as file:
+            for start in range(place.start, place.end, _STEP_BYTES):
+                yield decoder.decode(file.read(min(_STEP_BYTES, place.end - start))).encode()
+        yield "".join(f"</{tag}>" for tag in reversed(tags)).encode()
+
+    def _events(self, place: RowBytes) -> Iterator[tuple[str, ElementTree.Element]]:
+        parser: Any = ElementTree.XMLPullParser(("start", "end"))
+        since_row = depth = 0
+        try:
+            for data in self._read_steps(place):
+                parser.feed(data)
+                since_row += len(data)
+                for event, element in parser.read_events():
+                    since_row = 0 if element.tag.endswith("TR") else since_row
+                    depth += 1 if event == "start" else -1
+                    if depth > MOST_DEPTH:
+                        raise ElementTree.ParseError(f"its elements are nested over {MOST_DEPTH} deep")
+                    yield event, element
+                if since_row > limits.ROW_BYTES:
+                    raise DataError(
+                        f"A row of {self} is longer than the limit of {limits.in_mib(limits.ROW_BYTES)}. "
+                        "Shorten it."
+                    )
+            parser.close()
+        except ElementTree.ParseError as error:
+            raise damaged(self.location, error) from None
+
+    def _whole(self, place: RowBytes) -> Iterator[pa.Table]:
+        """astropy is given this table alone, and no count of rows, for which it would take room at once."""
         from astropy.io import votable
 
-        data = self.stream.read(limits.WHOLE_FILE_BYTES + 1)
-        if re.search(rb"<[\w:]*STREAM[^>]*\shref\s*=", data):
-            raise _external(self.location)
-        # astropy would take room for as many rows as a table claims.
-        data = re.sub(rb"""(<[\w:]*TABLE\s[^>]*?)\bnrows\s*=\s*["']\d*["']""", rb"\1", data)
+        start = b'<VOTABLE version="1.4"><RESOURCE><TABLE>' + self.fields_xml + b"<DATA>"
+        data = b"".join([start, *self._read_steps(place), b"</DATA></TABLE></RESOURCE></VOTABLE>"])
         try:
-            tables = votable.parse(io.BytesIO(data), verify="ignore").iter_tables()
-            table = next((each for each in tables if len(each.array)), None)
-            if table is not None:
-                yield from_astropy_table(table.to_table(), split_complex=True).rename_columns(self.names)
+            table = votable.parse(io.BytesIO(data), verify="ignore").get_first_table().to_table()
         except (ValueError, TypeError, votable.VOWarning) as error:
-            raise _damaged(self.location, error) from None
+            raise damaged(self.location, error) from None
+        yield from_astropy_table(table, split_complex=True).rename_columns(self.names)
 
 
 def _cells(texts: Sequence[str | None], null: str | None) -> pa.Array:
@@ -96,100 +139,92 @@ def _cells(texts: Sequence[str | None], null: str | None) -> pa.Array:
     return null_where(pc.equal(pc.utf8_trim_whitespace(cells), null), cells) if null else cells
 
 
-def _events(stream: Stream) -> Iterator[tuple[str, ElementTree.Element]]:
-    parser: ElementTree.XMLPullParser = ElementTree.XMLPullParser(("start", "end"))
-    since_row, depth, previous = 0, 0, b""
-    with stream.open() as file:
-        try:
-            while data := file.read(_STEP_BYTES):
-                if b"<!ENTITY" in previous + data:
-                    raise DataError(
-                        f"{stream.location} declares XML entities, which are not read. Save it without."
-                    )
-                parser.feed(data)
-                since_row, previous = since_row + len(data), data[-8:]
-                for event in parser.read_events():
-                    since_row = 0 if event[1].tag.endswith("TR") else since_row  # type: ignore[union-attr,misc]
-                    depth += 1 if event[0] == "start" else -1
-                    if depth > _MOST_DEPTH:
-                        raise ElementTree.ParseError(f"its elements are nested over {_MOST_DEPTH} deep")
-                    yield event  # type: ignore[misc]
-                if since_row > limits.ROW_BYTES:
-                    raise DataError(
-                        f"A row or the header of {stream.location} is longer than the limit of "
-                        f"{limits.in_mib(limits.ROW_BYTES)}. Shorten it."
-                    )
-            parser.close()
-        except ElementTree.ParseError as error:
-            raise _damaged(stream.location, error) from None
+def inspect_votable(
+    location: Location, info: FileInfo, hints: ReadHints, columns: Sequence[str] | None = None
+) -> list[InputFile]:
+    """Read the fields of every table, which takes a pass over the whole file, and choose among them."""
+    stream = Stream.of(location, info, encoding=hints.encoding)
+    if not stream.encoding and stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        stream = replace(stream, encoding="utf-16")  # as XML demands of every reader
+    outline = read_outline(stream)
+    status = f" The service that wrote it says: {outline.status}." if outline.status else ""
+    if not outline.tables:
+        raise NotATableError(f"{location} is no VOTable with a table in it.{status} Leave it out.")
+    tables = [
+        ListedTable(
+            number,
+            tuple(filter(None, map(table.element.get, ("name", "ID")))),
+            pa.schema(_field(element, place) for place, element in enumerate(table.fields, 1)),
+            table.is_external or table.rows is not None,
+            table,
+        )
+        for number, table in enumerate(outline.tables, 1)
+    ]
+    choice = choose_tables(tables, hints, location)
+    notes = (*choice.notes, *([f"{location} may lack rows.{status}"] if status else []))
+    return [
+        replace(
+            restore_exported(_inspect_table(stream, table, outline.encoding, columns), outline.export_notes),
+            table=str(table) if len(tables) > 1 else None,
+            notes=notes,
+        )
+        for table in choice.tables
+    ]
 
 
-def _damaged(where: Location, error: Exception) -> DataError:
-    return DataError(f"{where} is damaged, cut short or no VOTable ({error!s:.200}). Fetch it again.")
-
-
-def _external(where: Location) -> DataError:
-    return DataError(f"{where} only points at rows that are kept elsewhere. Import that file instead.")
-
-
-def inspect_votable(location: Location, info: FileInfo, columns: Sequence[str] | None = None) -> InputFile:
-    """Read the fields of the first table that has rows."""
-    stream = Stream.of(location, info)
-    elements, encoding, claimed = _header(stream)
-    is_streamed = encoding == "TABLEDATA" and not any(_needs_astropy(element) for element in elements)
+def _inspect_table(
+    stream: Stream, table: ListedTable[TableOutline], encoding: str, columns: Sequence[str] | None
+) -> VOTableFile:
+    location, schema, elements, place = stream.location, table.schema, table.header.fields, table.header.rows
+    if table.header.is_external:
+        raise DataError(f"{location} only points at rows that are kept elsewhere. Import that file instead.")
+    is_streamed = (not place or place.serialization == "TABLEDATA") and not any(map(_needs_astropy, elements))
     most = limits.ROW_BYTES if is_streamed else limits.BINARY_VOTABLE_ROW_BYTES
     limits.check_row_size(sum(_fixed_bytes(element, is_streamed) for element in elements), location, most)
+    size = place.end - place.start if place else 0
     if not is_streamed:
-        size = stream.size(limits.WHOLE_FILE_BYTES)
         limits.check_whole_file(
-            size, location, "it is a binary VOTable", "Divide it, or save it as FITS or Parquet."
+            size, location, "astropy reads it", "Divide it, or save it as FITS or Parquet."
         )
-    schema = pa.schema(_field(element, number) for number, element in enumerate(elements, 1))
     limits.check_schema(schema, location)
     require_columns(columns or (), schema.names, str(location))
-    rows = stream.estimated_size // (len(schema) * (24 if is_streamed else 8))
-    file = VOTableFile(
+    rows, claimed = (
+        -(-size // (len(schema) * (24 if is_streamed else 8))),
+        table.header.element.get("nrows", ""),
+    )
+    frames = table.header.frames
+    return VOTableFile(
         location=location,
-        info=info,
+        info=stream.info,
         format="votable",
         schema=pa.schema(map(schema.field, columns or schema.names)),
         estimated_rows=rows,
         estimated_bytes=rows * 8 * len(schema),
         notation=_NOTATION if is_streamed else None,
+        frames={
+            name: frames[each] for name, each in zip(schema.names, elements, strict=True) if each in frames
+        },
         stream=stream,
         claimed_rows=int(claimed) if re.fullmatch(r"[1-9]\d{0,18}", claimed) else None,
         names=tuple(schema.names),
-        nulls=tuple(None if (v := each.find("{*}VALUES")) is None else v.get("null") for each in elements),
+        nulls=tuple(map(_null_of, elements)),
+        rows=place,
+        encoding=encoding,
+        fields_xml=b"" if is_streamed else b"".join(map(_bare_field, elements, count())),
     )
-    return restore_exported(file, _export_notes(stream))
 
 
-def _export_notes(stream: Stream) -> str | None:
-    for _, element in _events(stream):
-        if element.get("name") == NOTES_KEY or local_name(element) == "TABLE":
-            return element.get("value")
-    return None
+def _null_of(field: ElementTree.Element) -> str | None:
+    return None if (values := field.find("{*}VALUES")) is None else values.get("null")
 
 
-def _header(stream: Stream) -> tuple[list[ElementTree.Element], str, str]:
-    """A table's fields, the tag that holds its rows, and what it says of their number."""
-    fields: list[ElementTree.Element] = []
-    claimed = ""
-    for number, (event, element) in enumerate(_events(stream)):
-        tag = local_name(element)
-        if not number and tag != "VOTABLE":
-            break
-        if event == "start" and tag == "TABLE":
-            fields, claimed = [], element.get("nrows", "")
-        elif event == "end" and tag == "FIELD":
-            fields.append(element)
-        elif fields and tag == "STREAM" and element.get("href"):
-            raise _external(stream.location)
-        elif fields and tag in ("TABLEDATA", "STREAM"):
-            return fields, tag, claimed
-    if not fields:
-        raise NotATableError(f"{stream.location} is no VOTable with a table in it. Leave it out.")
-    return fields, "TABLEDATA", ""
+def _bare_field(field: ElementTree.Element, number: int) -> bytes:
+    """A field with no more than says how its cells are written."""
+    form = {key: value for key, value in field.attrib.items() if key in ("datatype", "arraysize")}
+    bare = ElementTree.Element("FIELD", form, name=f"c{number}")
+    if (null := _null_of(field)) is not None:
+        ElementTree.SubElement(bare, "VALUES", null=null)
+    return ElementTree.tostring(bare)
 
 
 def _needs_astropy(field: ElementTree.Element) -> bool:
@@ -211,6 +246,7 @@ def _field(element: ElementTree.Element, number: int) -> pa.Field:
     kind, size = _TYPES.get(element.get("datatype", "")), element.get("arraysize", "1")
     if kind is not None and size != "1":
         is_fixed = re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){0,15}", size)
-        kind = pa.list_(kind, math.prod(map(int, size.split("x"))) if is_fixed else -1)
+        length = math.prod(map(int, size.split("x"))) if is_fixed else -1
+        kind = pa.list_(kind, min(length, limits.ROW_BYTES))  # one so long is refused, if it is to be read
     name = element.get("name") or element.get("ID") or f"col{number}"
     return make_field(name, pa.string() if kind is None else kind, votable_meaning(element))

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,6 +35,18 @@ class SeenColumn:
             return cls(column.type, file)
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         return cls(column.type, file, frozenset({FILLED}.union(*(_facts(chunk, "") for chunk in chunks))))
+
+
+@dataclass(frozen=True)
+class SeenRecord:
+    """A `SeenColumn` as a checkpoint stores it. Columns seen alike share one, so a wide table needs few."""
+
+    columns: list[tuple[int, str]]  # each one's place and name
+    type: str
+    file: str
+    facts: list[str]
+    is_inferred: bool
+    odd_one: str | None
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -87,23 +98,22 @@ class Evidence:
             for seen in ways:
                 self.add(name, seen)
 
-    def to_json(self) -> list[dict[str, Any]]:
-        """Columns that were seen alike share an entry, which keeps a wide table's report small."""
-        names: dict[SeenColumn, list[tuple[int, str]]] = {}
-        entries = []
+    def to_records(self) -> list[SeenRecord]:
+        alike: dict[SeenColumn, list[tuple[int, str]]] = {}
         for number, (name, ways) in enumerate(self.columns.items()):
             for seen in ways:
-                names.setdefault(replace(seen, type=_type_to_text(seen.type)), []).append((number, name))
-        for seen, columns in names.items():
-            entries.append({**vars(seen), "facts": sorted(seen.facts), "columns": [list(c) for c in columns]})
-        return entries
+                alike.setdefault(replace(seen, type=_type_to_text(seen.type)), []).append((number, name))
+        return [
+            SeenRecord(columns, seen.type, seen.file, sorted(seen.facts), seen.is_inferred, seen.odd_one)
+            for seen, columns in alike.items()
+        ]
 
-    def add_json(self, entries: list[dict[str, Any]]) -> None:
+    def add_records(self, records: Iterable[SeenRecord]) -> None:
         found = []
-        for entry in entries:
-            kind, facts = _text_to_type(entry["type"]), frozenset(entry["facts"])
-            seen = SeenColumn(kind, entry["file"], facts, entry["is_inferred"], entry["odd_one"])
-            found += [(number, name, seen) for number, name in entry["columns"]]
+        for each in records:
+            kind, facts = _text_to_type(each.type), frozenset(each.facts)
+            seen = SeenColumn(kind, each.file, facts, each.is_inferred, each.odd_one)
+            found += [(number, name, seen) for number, name in each.columns]
         for _, name, seen in sorted(found, key=lambda each: each[0]):
             self.add(name, seen)
 

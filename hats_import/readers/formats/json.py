@@ -1,0 +1,208 @@
+"""JSON: an object on each line, an array of objects, or a service's reply that holds a table.
+
+Python's parser reads it, since Arrow's rounds integers of 20 digits and takes some text for times.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from hats_core.errors import DataError
+from hats_core.storage import FileInfo, Location
+from hats_import.readers import limits
+from hats_import.readers.formats.json_values import Record, find_tables, records_to_table
+from hats_import.readers.formats.lines import LineFile, estimate_rows
+from hats_import.readers.meaning import with_meanings
+from hats_import.readers.source import MALFORMED, BlankFileError, InputFile, NotATableError, ReadHints, Span
+from hats_import.readers.streams import PEEK_BYTES, Stream
+from hats_import.readers.tables import choose_tables
+from hats_import.readers.text.shortcut import Shortcut
+
+_SAMPLE_ROWS = 1000
+_PYTHON_BYTES_PER_BYTE = 8  # of text, once it is dictionaries
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True)
+class JsonCutter:
+    """Parses lines that each hold an object. Any other line comes whole, in `MALFORMED`."""
+
+    newline = b"\n"
+    room = 0
+
+    def cut(self, buffer: memoryview, size: int, shortcut: Shortcut | None = None) -> tuple[pa.Table, int]:
+        lines = filter(str.strip, str(buffer[:size], "utf-8").split("\n"))
+        return records_to_table([_parse_line(line) or {MALFORMED: line} for line in lines]), 0
+
+
+def _parse_line(line: str | bytes) -> Record | None:
+    try:
+        value = json.loads(line)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JsonLinesFile(LineFile):
+    """Its `schema` is that of its first rows. Later ones may have other keys."""
+
+    def tables_by(self, shortcut: Shortcut | None, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        return (
+            _with_columns(table, self.schema) for table in super().tables_by(None, span, chunk_bytes // 2)
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JsonFile(InputFile):
+    """An array or a series of objects, or else one table of a file that is one object."""
+
+    stream: Stream
+    number: int | None = None  # of that table
+
+    @property
+    def settings(self) -> object:
+        return self.number, self.stream.encoding
+
+    def tables(self, span: Span, chunk_bytes: int) -> Iterator[pa.Table]:
+        records: Iterator[Record] = (record for record, _ in _read_objects(self.stream))
+        if self.number is not None:
+            records = iter(find_tables(next(records))[self.number - 1].header.records)
+        row_bytes = _PYTHON_BYTES_PER_BYTE * self.stream.estimated_size / max(self.estimated_rows, 1)
+        while some := list(islice(records, max(int(chunk_bytes / row_bytes), 1))):
+            yield _with_columns(records_to_table(some), self.schema)
+
+
+def _with_columns(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Writers leave out a key whose value is null."""
+    for name in [name for name in schema.names if name not in table.schema.names]:
+        table = table.append_column(name, pa.nulls(len(table)))
+    return table
+
+
+class _Scanner:
+    """The values of a text in turn, with no more of it in memory than the value at hand."""
+
+    def __init__(self, file: Any, where: Location) -> None:
+        self._file, self._where = file, where
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")()
+        self._text, self._place, self._dropped = "", 0, 0
+
+    @property
+    def position(self) -> int:
+        return self._dropped + self._place
+
+    def _read_more(self) -> bool:
+        data = self._file.read(max(PEEK_BYTES, 3 * (len(self._text) - self._place)))
+        self._text = self._text[self._place :] + self._decoder.decode(data, final=not data)
+        self._dropped, self._place = self.position, 0
+        return bool(data)
+
+    def peek(self) -> str:
+        """The next character that is not blank; none at the end."""
+        while True:
+            self._place = _SPACE.match(self._text, self._place).end()  # type: ignore[union-attr]
+            if self._place < len(self._text) or not self._read_more():
+                return self._text[self._place : self._place + 1]
+
+    def take(self, mark: str) -> bool:
+        is_next = self.peek() == mark
+        self._place += is_next
+        return is_next
+
+    def read_object(self, most: int) -> Record:
+        if (mark := self.peek()) != "{":
+            if self.position < 100 and mark and mark not in ",]":
+                raise NotATableError(f"{self._where} holds no JSON objects. Save an object for each row.")
+            raise self.damaged("an object is expected")
+        while True:
+            try:
+                value, self._place = _DECODER.raw_decode(self._text, self._place)
+                return value
+            except (ValueError, RecursionError) as error:
+                if len(self._text) - self._place > most:
+                    raise self.damaged(
+                        f"an object has no end within the limit of {limits.in_mib(most)}"
+                    ) from None
+                if not self._read_more():
+                    raise self.damaged(getattr(error, "msg", "it is nested too deep")) from None
+
+    def damaged(self, cause: str) -> DataError:
+        return DataError(
+            f"{self._where} is damaged, cut short or no JSON ({cause}, after character {self.position:,}). "
+            "Fetch it again, or save it with an object on each line."
+        )
+
+
+def _read_objects(stream: Stream) -> Iterator[tuple[Record, int]]:
+    """The objects of an array or of a series, each with the number of characters up to its end."""
+    with stream.open() as file:
+        scanner = _Scanner(file, stream.location)
+        while scanner.peek():
+            if not scanner.take("["):
+                yield scanner.read_object(limits.JSON_OBJECT_BYTES), scanner.position
+            elif not scanner.take("]"):
+                yield scanner.read_object(limits.ROW_BYTES), scanner.position
+                while scanner.take(","):
+                    yield scanner.read_object(limits.ROW_BYTES), scanner.position
+                if not scanner.take("]"):
+                    raise scanner.damaged("the array is not closed")
+
+
+def inspect_json(location: Location, info: FileInfo, hints: ReadHints) -> Sequence[InputFile]:
+    """Read the first rows."""
+    stream = Stream.of(location, info, encoding=hints.encoding)
+    head = stream.read(PEEK_BYTES)
+    body = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    lines = head[body:].strip().split(b"\n")
+    if len(lines) > 1 and _parse_line(lines[0]):
+        first = [record for record in map(_parse_line, lines[:_SAMPLE_ROWS]) if record]
+        source = _inspect_records(stream, first, estimate_rows(stream, head, body))
+        common = {name: value for name, value in vars(source).items() if name != "number"}
+        return [JsonLinesFile(**common, cutter=JsonCutter(), body=body)]
+    first, size = [], 0
+    for record, size in _read_objects(stream):
+        first.append(record)
+        if len(first) > 1 and (len(first) == _SAMPLE_ROWS or size > 8 * PEEK_BYTES):
+            break
+    if not first:
+        raise BlankFileError(f"{location} holds no rows. Leave it out, or fetch it again.")
+    if len(first) > 1 or lines[0].startswith(b"["):
+        return [_inspect_records(stream, first, len(first) * max(stream.estimated_size, size) // size)]
+    tables = find_tables(first[0])
+    choice = choose_tables(tables, hints, location)
+    return [
+        replace(
+            source := _inspect_records(
+                stream, table.header.records[:_SAMPLE_ROWS], len(table.header.records)
+            ),
+            schema=with_meanings(source.schema, table.header.meanings),
+            number=table.number,
+            table=str(table) if len(choice.tables) > 1 else None,
+            notes=() if table.header.is_whole_object else choice.notes,
+            is_incidental=table.header.is_whole_object,
+        )
+        for table in choice.tables
+    ]
+
+
+def _inspect_records(stream: Stream, first: Sequence[Record], rows: int) -> JsonFile:
+    sample = records_to_table(first)
+    return JsonFile(
+        location=stream.location,
+        info=stream.info,
+        format="json",
+        schema=sample.schema,
+        estimated_rows=rows,
+        estimated_bytes=rows * sample.nbytes // max(len(first), 1),
+        stream=stream,
+    )

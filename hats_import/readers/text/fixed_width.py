@@ -1,0 +1,144 @@
+"""Cut lines into cells by their places, as the rows of a matrix of characters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hats_core.arrays import Mask, from_numpy, to_numpy
+from hats_import.readers.source import MALFORMED
+from hats_import.readers.text.scanning import STRIDE_BYTES, places
+from hats_import.readers.text.shortcut import Shortcut
+from hats_import.readers.text.values import bytes_of, holds, null_where, strings
+
+_SPACE = ord(" ")
+_MOST_MATRIX_BYTES = 64 << 20  # short lines are padded, so a block can grow by any factor
+_LEAST_STRIDE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class FixedColumn:
+    name: str
+    start: int  # from 0
+    end: int
+    nulls: tuple[str, ...] = ()  # what stands for null, beside a blank
+
+
+@dataclass(frozen=True)
+class FixedWidthCutter:
+    """Cells come as trimmed text. A line that does not fit the columns comes whole, in `MALFORMED`."""
+
+    columns: tuple[FixedColumn, ...]  # those that are read
+    width: int  # past which a line has nothing
+    newline: bytes
+    bars: tuple[int, ...] = ()  # places beside the columns, into which a cell may reach from one side
+    comment: str | None = None  # what a line that is no row begins with
+    room = 0
+
+    def cut(self, buffer: memoryview, size: int, shortcut: Shortcut | None = None) -> tuple[pa.Table, int]:
+        codes = np.frombuffer(buffer, np.uint8, size)
+        ends = places(codes, lambda stride: stride == ord(self.newline)) + 1
+        offsets = np.append(0, ends).astype(np.int32)
+        lines = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(codes))
+        is_ascii = codes.max() < 128
+        if not is_ascii:
+            lines.validate(full=True)
+        step = max(_MOST_MATRIX_BYTES // (self.width * (1 if is_ascii else 4)), 1)
+        tables = [self._cut_lines(lines[at : at + step], is_ascii) for at in range(0, len(lines), step)]
+        return pa.concat_tables(tables, promote_options="default"), 0
+
+    def _cut_lines(self, lines: pa.Array, is_ascii: bool) -> pa.Table:
+        lines = pc.ascii_rtrim(lines, " \t\r\n\x1a")
+        is_row = np.diff(bytes_of(lines)[0]) > 0
+        if self.comment:
+            is_row &= ~to_numpy(pc.starts_with(lines, self.comment))
+        lines = lines if is_row.all() else lines.filter(from_numpy(is_row))
+        matrix, is_bad = self._to_matrix(lines, is_ascii)
+        cells = self._copy_cells(matrix)
+        if self.bars and len(matrix) and (under := matrix[:, list(self.bars)] != _SPACE).any():
+            is_bad |= self._widen_cells(matrix, under, cells)
+        if not is_ascii:  # a writer that counted bytes has shifted these lines
+            is_bad |= (matrix > 127).any(axis=1) & ~np.isin(matrix[:, self._gaps], [*b" |"]).all(axis=1)
+        arrays = [_to_text(each, column.nulls) for each, column in zip(cells, self.columns, strict=True)]
+        names = [column.name for column in self.columns]
+        if not is_bad.any():
+            return pa.Table.from_arrays(arrays, names)
+        arrays = [null_where(from_numpy(is_bad), array) for array in arrays]
+        return pa.Table.from_arrays([*arrays, null_where(from_numpy(~is_bad), lines)], [*names, MALFORMED])
+
+    @cached_property
+    def _gaps(self) -> list[int]:
+        """The places that lie alone between two columns."""
+        starts = {column.start for column in self.columns}
+        inside = {place for column in self.columns for place in range(column.start, column.end)}
+        return [c.end for c in self.columns if c.end + 1 in starts and c.end not in inside]
+
+    def _to_matrix(self, lines: pa.Array, is_ascii: bool) -> tuple[np.ndarray, Mask]:
+        """A row of `width` characters for each line, and which lines have more."""
+        lengths = np.diff(bytes_of(lines)[0]) if is_ascii else to_numpy(pc.utf8_length(lines))
+        is_long = lengths > self.width
+        if is_long.any():
+            rest = pc.utf8_slice_codeunits(lines, self.width)
+            is_long = holds(pc.match_substring_regex(rest, r"[^ |]"))
+            lines = pc.utf8_slice_codeunits(lines, 0, self.width)
+        if (lengths < self.width).any():
+            lines = (pc.ascii_rpad if is_ascii else pc.utf8_rpad)(lines, self.width)
+        offsets, data = bytes_of(lines)
+        data = data[offsets[0] : offsets[-1]]
+        codes = data if is_ascii else np.frombuffer(data.tobytes().decode().encode("utf-32-le"), "<u4")
+        return codes.reshape(-1, self.width), is_long
+
+    def _copy_cells(self, matrix: np.ndarray) -> list[np.ndarray]:
+        """Each column's characters. A stride of rows stays in the cache while all its cells are copied."""
+        cells = [np.empty((len(matrix), column.end - column.start), matrix.dtype) for column in self.columns]
+        pairs = [
+            (
+                target.view(kind := f"V{target.shape[1] * target.itemsize}"),
+                matrix[:, c.start : c.end].view(kind),
+            )
+            for target, c in zip(cells, self.columns, strict=True)
+        ]
+        step = max(STRIDE_BYTES // self.width, _LEAST_STRIDE_ROWS)
+        for start in range(0, len(matrix), step):
+            for target, source in pairs:
+                target[start : start + step] = source[start : start + step]
+        return cells
+
+    def _widen_cells(self, matrix: np.ndarray, under: Mask, cells: list[np.ndarray]) -> Mask:
+        """Give what lies under a bar to the one cell that it touches, and find the rows where that fails."""
+        filled = np.pad(matrix != _SPACE, ((0, 0), (1, 1)))
+        bars = np.array(self.bars)
+        before, after = filled[:, bars], filled[:, bars + 2]
+        to_left, to_right = under & ~after & (bars > 0), under & after & ~before
+        number_of = {place: number for number, place in enumerate(self.bars)}
+        for number, column in enumerate(self.columns):
+            first = np.where(to_right[:, number_of[column.start - 1]], matrix[:, column.start - 1], _SPACE)
+            last = np.where(to_left[:, number_of[column.end]], matrix[:, column.end], _SPACE)
+            cells[number] = np.column_stack([first, cells[number], last]).astype(matrix.dtype)
+        return (under & ~to_left & ~to_right).any(axis=1) | (matrix[:, 0] == ord("|"))
+
+
+def _to_text(characters: np.ndarray, nulls: tuple[str, ...]) -> pa.Array:
+    count, width = characters.shape
+    if characters.itemsize > 1:
+        padded = pa.array(characters.view(f"<U{width}").ravel(), pa.string())
+    else:
+        offsets = np.arange(0, (count + 1) * width, width, dtype=np.int32)
+        padded = pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(characters.ravel()))
+    text = pc.ascii_trim_whitespace(padded)
+    offsets, data = bytes_of(text)
+    lengths = np.diff(offsets)
+    is_null = lengths == 0
+    if nulls and len(data):  # few cells end as a null does and are as long, so only those are compared
+        marks = np.zeros((256, width * characters.itemsize + 1), bool)
+        for word in (word for word in map(str.encode, nulls) if 0 < len(word) < marks.shape[1]):
+            marks[word[-1], len(word)] = True
+        if len(rows := np.flatnonzero(marks[data.take(offsets[1:] - 1, mode="clip"), lengths])):
+            is_null[rows] |= to_numpy(pc.is_in(text.take(from_numpy(rows)), strings(*nulls)))
+    if not is_null.any():
+        return text
+    return pa.StringArray.from_buffers(count, *text.buffers()[1:], from_numpy(~is_null).buffers()[1])
