@@ -33,6 +33,11 @@ def to_frame(table: pa.Table, keys: Ints | pa.ChunkedArray | None = None) -> Nes
     return frame
 
 
+def to_series(values: pa.Array | pa.ChunkedArray) -> pd.Series:
+    """One column as `to_frame` gives it, with no name."""
+    return to_frame(pa.Table.from_arrays([values], ["values"]))["values"].rename(None)
+
+
 def to_numpy_frame(table: pa.Table, dtype_backend: str | None = None) -> pd.DataFrame:
     """A frame as pandas' own readers give it, but that integers with nulls do not become floats."""
     import pandas as pd

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Column, Mask, contiguous, from_numpy, to_numpy
-from hats_core.convert.frames import to_column, to_frame
+from hats_core.convert.frames import to_column, to_series
 from hats_core.expression.literals import build_array, make_constant
 from hats_core.keys import cast_values, find_keys
 
@@ -157,9 +157,7 @@ def _call_pandas(
     import pandas as pd
 
     def convert(values: Values) -> Any:
-        if isinstance(values, pa.Scalar):
-            return values.as_py()
-        return to_frame(pa.Table.from_arrays([values], ["values"]))["values"]
+        return values.as_py() if isinstance(values, pa.Scalar) else to_series(values)
 
     def fill(value: Any) -> Any:
         return convert(arguments[value.number]) if isinstance(value, Operand) else value

@@ -167,6 +167,28 @@ _METHODS: dict[str, Callable[..., Node]] = {
     "quantile": lambda node, q=0.5: make_reduction("quantile", node, q),
 }
 
+#: The methods of a column itself, as against those of its accessors.
+METHOD_NAMES = frozenset(name for name in (*_METHODS, *_BY_ROW_IN_PANDAS) if "." not in name)
+
+
+def is_accessor_property(name: str) -> bool:
+    """Whether pandas reads it with no call, as it does `dt.year`."""
+    import pandas as pd
+
+    accessor, _, member = name.partition(".")
+    return accessor == "dt" and not callable(
+        getattr(pd.Timestamp(0), member, getattr(pd.Timedelta(0), member, 0))
+    )
+
+
+def refuse_method(name: str) -> ArgumentError:
+    nearest = nearest_name(name, [*_METHODS, *_BY_ROW_IN_PANDAS])
+    hint = f"Did you mean {nearest}? If not, use" if nearest else "Use"
+    return ArgumentError(
+        f"{name} is not supported: it is not known to treat each row by itself, so its answer could "
+        f"depend on the tiling. {hint} map_partitions, or compute() first."
+    )
+
 
 def apply_method(node: Node, name: str, args: Sequence[Any] | None, kwargs: Mapping[str, Any]) -> Node:
     """A method such as `between` or `str.startswith`, or a property such as `dt.year` if `args` is None.
@@ -204,12 +226,7 @@ def apply_method(node: Node, name: str, args: Sequence[Any] | None, kwargs: Mapp
         or "._" in name
         or not (name in _BY_ROW_IN_PANDAS or name.startswith(("str.", "dt.")))
     ):
-        nearest = nearest_name(name, [*_METHODS, *_BY_ROW_IN_PANDAS])
-        hint = f"Did you mean {nearest}? If not, use" if nearest else "Use"
-        raise ArgumentError(
-            f"{name} is not supported: it is not known to treat each row by itself, so its answer could "
-            f"depend on the tiling. {hint} map_partitions, or compute() first."
-        )
+        raise refuse_method(name)
     return _defer_to_pandas(node, name, args, kwargs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.properties import Properties
 from hats_core.query.api import combining, display, searches
+from hats_core.query.api.columns import Lazy, LazyColumn, assign_columns, mask_plan, select_column
 from hats_core.query.api.combining import Naming, Side
 from hats_core.query.api.coverage import covering_moc
 from hats_core.query.api.origin import Origin
@@ -173,13 +174,57 @@ class Catalog:
 
     # ---- Columns and conditions ----
 
-    def __getitem__(self, columns: Sequence[str]) -> Catalog:
-        """Only these columns and ``nest.field`` names. Searches and matches work without positions too."""
-        if isinstance(columns, str | Catalog) or not hasattr(columns, "__iter__"):
+    @overload
+    def __getitem__(self, key: str) -> LazyColumn: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: Sequence[str] | Lazy) -> Catalog: ...
+    def __getitem__(self, key: str | Sequence[str] | Lazy) -> LazyColumn | Catalog:
+        """Take one column, keep some columns, or keep the rows of a mask.
+
+        Parameters
+        ----------
+        key : str, list of str, or a lazy column of booleans
+            A name may be that of a ``nest.field``. Searches and matches work without position columns too.
+
+        Returns
+        -------
+        Catalog, or a lazy column for one name
+
+        Examples
+        --------
+        >>> gaia[(gaia["mag"] < 19) & gaia["parallax"].notna()][["source_id", "mag"]]
+        >>> gaia["mag"].mean().compute()
+        """
+        if isinstance(key, str):
+            return select_column(self, key)
+        if isinstance(key, Lazy):
+            return self._then(mask_plan(self._plan, key))
+        names: list[Any] = list(key) if hasattr(key, "__iter__") else [key]
+        if not all(isinstance(name, str) for name in names):
             raise ArgumentError(
-                "Select columns with a list, as in catalog[['mag']], and rows with query('mag < 19')."
+                "Brackets take a column's name, a list of names, or a mask made from the catalog's own "
+                "columns, as in catalog[catalog['mag'] < 19]. For the first rows, use head()."
             )
-        return self._then(selected(self._plan, columns))
+        return self._then(selected(self._plan, names))
+
+    def assign(self, /, **columns: Any) -> Catalog:
+        """Add or replace columns. Each is computed only when a result needs it.
+
+        Parameters
+        ----------
+        **columns : str, lazy column, callable or single value
+            Text is an expression, as for `query`, and may use the columns assigned before it. A callable
+            takes the catalog and returns one of the others. A name such as ``"lc.flux"`` makes a field.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.assign(colour="bp - rp", absolute="g + 5 * log10(parallax) - 10").query("colour > 2")
+        """
+        return assign_columns(self, columns)
 
     def drop(self, columns: str | Sequence[str], errors: str = "raise") -> Catalog:
         """Leave out columns, or fields of nested columns.
@@ -206,7 +251,8 @@ class Catalog:
         Parameters
         ----------
         columns : dict or callable
-            The new name for each old one, or a function from the old name to the new.
+            The new name for each old one, which may be a ``nest.field``, or a function from a column's old
+            name to the new.
 
         Returns
         -------
@@ -216,9 +262,20 @@ class Catalog:
         return self._then(renamed(self._plan, names))
 
     def query(self, expr: str) -> Catalog:
-        """The rows for which a nested-pandas expression is true, such as ``"mag < 19 and kind == 'star'"``.
+        """Keep the rows for which a condition is true, and so neither false nor unknown.
 
-        A condition on ``nest.field`` keeps every row, and those of its elements that meet it.
+        Parameters
+        ----------
+        expr : str
+            As in pandas. A condition on ``nest.field`` keeps every row, with the elements that meet it.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> gaia.query("mag < 19 and kind == 'star' and (flags & 4) == 0")
         """
         return self._then(query_plan(self._plan, expr))
 
@@ -679,6 +736,10 @@ class Catalog:
         """
         running.checked_resources(options)
         return pa.RecordBatchReader.from_batches(self.schema, running.stream(self._plan, options))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The stream of `to_reader`, so that `pyarrow.table`, Polars and DuckDB take a catalog as it is."""
+        return self.to_reader().__arrow_c_stream__(requested_schema)
 
     def _first_rows(self, count: int, options: Any) -> pa.Table:
         return running.head(self._plan, self._plan.shape, count, options)

@@ -15,7 +15,7 @@ from hats_core.expression import Node, Statistics, may_pass, parse_expression, r
 from hats_core.expression.evaluation import Evaluator
 from hats_core.expression.kernels import to_mask
 from hats_core.expression.nests import Nest, element_fields
-from hats_core.expression.operators import check_condition
+from hats_core.expression.operators import cast, check_condition
 from hats_core.expression.tree import Call, Reference, split_conjunction
 from hats_core.query.plan.base import Plan, Request, Shape, Step, typical_bytes
 from hats_core.query.plan.reductions import (
@@ -185,18 +185,21 @@ class Assign(ExpressionStep):
             needed.append(f"{self.column}.{first.name}")  # for the number of elements in each row
         return tuple(dict.fromkeys(needed))
 
-    def _translate(self, conditions: Iterable[Node]) -> Iterator[Node]:
-        """The conditions in terms of the columns before this step, where that can be done."""
-        for each in conditions:
-            own = [leaf for leaf in each.references if leaf.column == self.column]
-            if not own:
-                yield each
-            elif self.field is None and all(leaf.field is None for leaf in own):
-                yield each.rewrite(lambda leaf: self.node if leaf in own else leaf)  # noqa: B023
+    def changes(self, leaf: Reference) -> bool:
+        """Whether a column or a field has other values after this step."""
+        return leaf.column == self.column and (self.field is None or leaf.field in (None, self.field))
+
+    def undo(self, node: Node) -> Node | None:
+        """A node on this step's columns, in terms of those before it, if that can be done."""
+        own = list(filter(self.changes, node.references))
+        if any((leaf.field, leaf.nest) != (self.field, self.node.nest) for leaf in own):
+            return None
+        values = cast(self.node, self.node.type)  # a literal's type is settled now
+        return node.rewrite(lambda leaf: values if leaf in own else leaf)
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
         wanted, is_needed = self.shape.columns_of(request.columns), any(map(self._is_in, request.columns))
-        conditions = _suit_scan(self._translate(request.conditions))
+        conditions = _suit_scan(filter(None, map(self.undo, request.conditions)))
         inner = replace(request, columns=self._inputs_for(request.columns), conditions=conditions)
         for rows in self.child.read(inner, workspace):
             if is_needed:

@@ -94,16 +94,25 @@ class Rename(Step):
     def _restore(self, leaf: Node) -> Node:
         if not isinstance(leaf, Reference):
             return leaf
-        old = self.old_names[leaf.column]
+        old = self.old_names.get(leaf.column, leaf.column)
         return replace(leaf, column=old, field=leaf.field and self._old_field(old, leaf.field))
 
-    def carry(self, leaf: Reference) -> Reference:
-        """What a column or a field of the child is called after this step."""
+    def _carry(self, leaf: Node) -> Node:
+        if not isinstance(leaf, Reference):
+            return leaf
         name = leaf.field and self.new_fields.get(leaf.column, {}).get(leaf.field, leaf.field)
-        return replace(leaf, column=self._new_names[leaf.column], field=name)
+        return replace(leaf, column=self._new_names.get(leaf.column, leaf.column), field=name)
+
+    def apply(self, node: Node) -> Node:
+        """A node on the child's columns, by their new names."""
+        return node.rewrite(self._carry)
+
+    def undo(self, node: Node) -> Node:
+        """A node on this step's columns, by their old names."""
+        return node.rewrite(self._restore)
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        conditions = tuple(each.rewrite(self._restore) for each in request.conditions)
+        conditions = tuple(map(self.undo, request.conditions))
         request = replace(request, columns=tuple(map(self._old, request.columns)), conditions=conditions)
         for rows in self.child.read(request, workspace):
             yield rows.with_table(self._rename(rows.table))
