@@ -17,6 +17,7 @@ from hats_core.errors import (
     LimitError,
     NotFoundError,
     StorageError,
+    VersionError,
 )
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
         to_association,
     )
     from hats_core.sky.pixels import Pixel
+    from hats_core.upkeep import Pruned, Version, history, prune, rollback
     from hats_core.verification import verify
 
 __all__ = [
@@ -59,12 +61,18 @@ __all__ = [
     "PixelSearch",
     "PolygonSearch",
     "Properties",
+    "Pruned",
     "StorageError",
+    "Version",
+    "VersionError",
     "__version__",
     "from_astropy",
     "from_dataframe",
+    "history",
     "open_catalog",
+    "prune",
     "read_hats",
+    "rollback",
     "to_association",
     "verify",
 ]
@@ -86,6 +94,7 @@ _HOMES = {
     "read_hats": "query",
     "to_association": "query",
     "verify": "verification",
+    **dict.fromkeys(["Pruned", "Version", "history", "prune", "rollback"], "upkeep"),
 }
 _PUBLIC_MODULES = ("execution", "plot")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,6 +15,17 @@ from hats_core.storage import REQUESTS_AT_ONCE, Location, each_file
 ABSENT = (NotFoundError, AccessError)
 #: A catalog opens without its head, however the request for that failed.
 UNUSABLE = (StorageError, CatalogError, LimitError)
+_RECORD = re.compile(rf"{layout.VERSIONS}/([1-9][0-9]*)\.json")
+
+
+def version_number(path: str) -> int | None:
+    """The version whose record is at a path."""
+    return int(match[1]) if (match := _RECORD.fullmatch(path)) else None
+
+
+def is_history_file(path: str) -> bool:
+    """Whether a path is of a record, a manifest or a displaced file, even an unfinished one."""
+    return bool(version_number(path)) or path.startswith((f"{layout.MANIFESTS}/", f"{layout.DISPLACED}/"))
 
 
 @dataclass(frozen=True)
@@ -49,14 +61,18 @@ class History:
             raise CatalogError(f"{file} holds version {record.version}. Restore it, or delete it.")
         return record
 
-    def read_records(self, head: VersionRecord) -> list[VersionRecord]:
-        """The kept versions, oldest first. Their numbers have no gaps, so this needs no listing."""
-        records = [head]
-        earlier = range(head.version - 1, 0, -1)
-        for record in each_file(self.root, self.read_record, earlier, at_once=REQUESTS_AT_ONCE // 4):
-            if record is None:
-                break
-            records.append(record)
+    def read_records(self, head: VersionRecord, most: int | None = None) -> list[VersionRecord]:
+        """The latest kept versions, oldest first. Each record leads to the one before, with no listing."""
+        records, is_more = [head], True
+        while is_more:
+            first = records[-1].version - records[-1].skipped - 1
+            earlier, is_more = range(first, 0, -1)[: None if most is None else most - len(records)], False
+            for record in each_file(self.root, self.read_record, earlier, at_once=REQUESTS_AT_ONCE // 4):
+                if record is None:
+                    break
+                records.append(record)
+                if is_more := record.skipped > 0:
+                    break
         return records[::-1]
 
     def displaced_file(self, digest: str) -> Location:

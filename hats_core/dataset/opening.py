@@ -29,12 +29,7 @@ def open_stored(
     path: PathLike, storage_options: StorageOptions | None = None, *, version: int | None = None
 ) -> StoredTable | StoredCollection:
     """A table or a collection, as of a version; by default the current one. An extension gives its data."""
-    if version is not None and (
-        isinstance(version, bool) or not isinstance(version, Integral) or version < 1
-    ):
-        raise ArgumentError(
-            f"A version is a whole number from 1, not {version!r}. `hats history` lists them."
-        )
+    version = None if version is None else check_version(version)
     location = Location.of(path, storage_options)
     if location.name.endswith(".properties") and location.name not in layout.PROPERTIES_FILES:
         folder, properties = find_properties(location)
@@ -42,7 +37,26 @@ def open_stored(
     stored = _open_current(location)
     if stored.properties.kind == EXTENSION:
         stored = _open_current(stored.location.resolve(stored.properties.join_table or "."))
-    return stored if version in (None, stored.version) else _open_earlier(stored, int(version or 0))
+    return stored if version is None or version == stored.version else _open_earlier(stored, version)
+
+
+def check_version(version: object) -> int:
+    if isinstance(version, bool) or not isinstance(version, Integral) or int(version) < 1:
+        raise ArgumentError(
+            f"A version is a whole number from 1, not {version!r}. `hats history` lists them."
+        )
+    return int(version)
+
+
+def find_root(stored: StoredTable | StoredCollection) -> Location:
+    """The folder whose versions cover what was opened, or will: its own, or its collection's."""
+    assert isinstance(stored.opened, RecordedVersion | PlainVersion)
+    root = stored.opened.root
+    if isinstance(stored.opened, PlainVersion) and stored.version == 1:
+        with suppress(*UNUSABLE):
+            if root.name in inner_members(find_properties(root.parent / layout.COLLECTION_PROPERTIES)[1]):
+                return root.parent
+    return root
 
 
 def open_table(
@@ -223,7 +237,10 @@ def read_snapshot(root: Location, version: int, current: int) -> Snapshot:
     if version <= current and (record := history.read_record(version)):
         return Snapshot(root, record)
     head = history.read_head()
-    oldest = history.read_records(head)[0].version if head else current
-    kept = f"only version {current}" if oldest >= current else f"versions {oldest} to {current}"
-    fate = "was pruned" if 0 < version < oldest else "does not exist"
+    records = history.read_records(head) if head else []
+    numbers = sorted({current, *(record.version for record in records)})
+    kept = f"only version {current}" if len(numbers) == 1 else f"versions {numbers[0]} to {current}"
+    if len(numbers) <= current - numbers[0]:
+        kept = f"some of {kept}"
+    fate = "was pruned" if version < numbers[0] - (records[0].skipped if records else 0) else "does not exist"
     raise VersionError(f"Version {version} of {root} {fate}. It has {kept}; `hats history` lists them.")

@@ -136,6 +136,7 @@ class Publication:
         *,
         command: str,
         counts: Mapping[str, int] | None = None,
+        least_version: int = 1,
     ) -> None:
         """Swap in all that was written and delete these paths, as a new version. With neither, none is made.
 
@@ -147,6 +148,8 @@ class Publication:
             Runs before the swap's record is dropped.
         command, counts
             For the history, such as ``"append"`` and ``{"added_rows": 10}``.
+        least_version
+            The version's number if the next one is lower, so that a mirror's are those of its source.
         """
         stage, destinations = self.root / layout.STAGE, self._destinations.items()
         staged = stage.files()
@@ -176,6 +179,7 @@ class Publication:
                 for name, each in destinations
                 for path, digest in each.digests.items()
             },
+            least_version,
         )
         head, records = self.versioning.stage_version(change)
         sizes = {path: staged[path].size for path in moves} | {

@@ -100,7 +100,8 @@ class Survey:
         schema = _read_schema(found, list(pixels))
 
         def find_kept(path: str) -> Entry | None:
-            return find_kept_entry(path, found[path], old) if path in found else None
+            may_be_kept = path in found and layout.join(folder, path) not in self.rewritten
+            return find_kept_entry(path, found[path], old) if may_be_kept else None
 
         kept = dict(zip(pixels, each_file(self.stage, find_kept, pixels), strict=True))
         is_same = old and len(old) == len(kept) and all(kept.values())

@@ -34,6 +34,7 @@ class Change:
     deletes: Collection[str]
     manifests: Mapping[str, FileRecord]  #: of the tables that were finished, by folder
     digests: Mapping[str, str] = field(default_factory=dict)  #: of files that need not be read for them
+    least_version: int = 1
 
 
 class Versioning:
@@ -125,14 +126,16 @@ class Versioning:
         survey = Survey(list_after, self._stage, before, change.manifests, change.digests, change.staged)
         if not survey.run():
             raise CatalogError(f"The job wrote no readable properties for {self.root}. Check its settings.")
+        number = max(self._last_number + 1, change.least_version)
         record = VersionRecord(
-            self._last_number + 1,
+            number,
             _now(),
             change.command,
             survey.rows,
             change.counts,
             survey.folders,
             survey.files,
+            skipped=number - self._last_number - 1,
         )
         self.check_head()
         if before:

@@ -85,6 +85,7 @@ class VersionRecord:
     counts: Mapping[str, int]  #: such as `added_rows`
     folders: Mapping[str, FolderRecord]  #: by folder
     files: Mapping[str, FileRecord]  #: all but those that the manifests list
+    skipped: int = 0  #: how many numbers before this one were never used, as in a mirror
 
     def to_bytes(self) -> bytes:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}).encode()
@@ -121,6 +122,7 @@ class VersionRecord:
             {name: int(count) for name, count in values["counts"].items()},
             folders,
             files,
+            max(int(values.get("skipped", 0)), 0),
         )
 
 

@@ -11,6 +11,7 @@ import click
 
 from hats_core.errors import HatsError, printable
 from hats_import.cli.options import storage_option
+from hats_import.cli.text import aligned
 
 if TYPE_CHECKING:
     from hats_core.dataset import StoredCollection, StoredTable
@@ -89,10 +90,10 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
         "Columns": [[column.get(key, "") for key in shown] for column in columns],
     }
     yield f"{facts['name']} ({facts['kind']})"
-    yield from _aligned([(label, text) for label, text in _summary(facts).items() if text])
+    yield from aligned([(label, text) for label, text in _summary(facts).items() if text])
     for title, rows in sections.items():
         if rows:
-            yield from ["", title, *_aligned(rows)]
+            yield from ["", title, *aligned(rows)]
 
 
 def _summary(facts: dict[str, Any]) -> dict[str, str | None]:
@@ -126,9 +127,3 @@ def _member_row(member: dict[str, Any]) -> list[str]:
     ]
     rows = "" if member["rows"] is None else f"{member['rows']:,} rows"
     return [member["path"], member["kind"], rows, ", ".join(filter(None, details))]
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
-    return [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells]
