@@ -91,11 +91,13 @@ def sort_order(table: pa.Table, by: Sequence[str]) -> np.ndarray | None:
     keys = to_numpy(first)
     if is_ascending(keys):
         ties = np.flatnonzero(keys[1:] == keys[:-1]) if len(by) > 1 else np.empty(0, np.int64)
-        if not len(ties):
+        if not len(ties) or _are_in_order(table, by, ties, ties + 1):
             return None
         order = np.arange(len(keys))
     else:
         order, ties = _packed_order(keys)
+        if len(ties) and _are_in_order(table, by, order[ties], order[ties + 1]):
+            return order
     if len(ties):
         tied = np.zeros(len(keys), bool)
         tied[ties] = tied[ties + 1] = True
@@ -104,10 +106,33 @@ def sort_order(table: pa.Table, by: Sequence[str]) -> np.ndarray | None:
     return order
 
 
+def _are_in_order(table: pa.Table, by: Sequence[str], earlier: Ints, later: Ints) -> bool:
+    """Whether these pairs of rows are sure to be in order, as the detections of an object mostly are."""
+    for column in (table[name] for name in by):
+        if column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            return False
+        values = to_numpy(column)
+        first, second = values[earlier], values[later]
+        if not (first <= second).all():
+            return False
+        if not (tied := first == second).all():
+            earlier, later = earlier[tied], later[tied]
+        if not len(earlier):
+            break
+    return True
+
+
 def sort_table(table: pa.Table, by: Sequence[str]) -> pa.Table:
     """The table sorted as `sort_order` says."""
     order = sort_order(table, by)
     return table if order is None else take(table, order)
+
+
+def take_or_null(values: Column, rows: Ints) -> Column:
+    """The values in the given rows, and null for a row of -1."""
+    valid = pa.py_buffer(np.packbits(rows >= 0, bitorder="little"))
+    numbers = pa.py_buffer(np.maximum(rows, 0, dtype=np.int64))
+    return values.take(pa.Array.from_buffers(pa.int64(), len(rows), [valid, numbers]))
 
 
 def _packed_order(keys: np.ndarray) -> tuple[Ints, Ints]:

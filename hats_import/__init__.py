@@ -9,7 +9,13 @@ from hats_core import __version__
 
 if TYPE_CHECKING:
     from hats_core.write.job import BuildResult
-    from hats_import.arguments.catalog import AppendArguments, AssociationArguments, ImportArguments
+    from hats_import.arguments.catalog import AssociationArguments, ImportArguments
+    from hats_import.arguments.changes import (
+        AddColumnsArguments,
+        AppendArguments,
+        CompactArguments,
+        DeleteArguments,
+    )
     from hats_import.arguments.collection import CollectionArguments
     from hats_import.arguments.members import (
         ConversionArguments,
@@ -22,11 +28,14 @@ if TYPE_CHECKING:
     from hats_import.pipeline import pipeline, pipeline_with_client
 
 __all__ = [
+    "AddColumnsArguments",
     "AppendArguments",
     "AssociationArguments",
     "BuildResult",
     "CollectionArguments",
+    "CompactArguments",
     "ConversionArguments",
+    "DeleteArguments",
     "ExtensionArguments",
     "ImportArguments",
     "IndexArguments",
@@ -39,7 +48,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(["AppendArguments", "AssociationArguments", "ImportArguments"], "arguments.catalog"),
+    **dict.fromkeys(["AssociationArguments", "ImportArguments"], "arguments.catalog"),
+    **dict.fromkeys(
+        ["AddColumnsArguments", "AppendArguments", "CompactArguments", "DeleteArguments"], "arguments.changes"
+    ),
     **dict.fromkeys(
         ["ConversionArguments", "ExtensionArguments", "IndexArguments", "MarginCacheArguments"],
         "arguments.members",

@@ -19,6 +19,7 @@ from hats_import.builds.catalog import build_catalog
 from hats_import.builds.collection import build_collection
 from hats_import.builds.conversion import build_conversion
 from hats_import.builds.derived import build_derived
+from hats_import.builds.edits import build_add_columns, build_compact, build_delete
 from hats_import.builds.extension import build_extension
 from hats_import.builds.identity import job_identity
 
@@ -105,6 +106,12 @@ def _build(spec: specs.BuildSpec, job: Job) -> Outcome:
             return build_collection(job, spec)
         case specs.AppendSpec():
             return build_append(job, spec)
+        case specs.DeleteSpec():
+            return build_delete(job, spec)
+        case specs.AddColumnsSpec():
+            return build_add_columns(job, spec)
+        case specs.CompactSpec():
+            return build_compact(job, spec)
         case specs.DerivedSpec():
             return build_derived(job, spec)
         case specs.ExtensionSpec():

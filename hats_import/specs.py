@@ -12,6 +12,19 @@ from hats_import.readers import InputSpec
 
 
 @dataclass(frozen=True)
+class NestSpec:
+    name: str
+    input: InputSpec
+    on: tuple[str, str] | None  #: the key's column in the objects and in the detections, if it was given
+
+
+@dataclass(frozen=True)
+class NestingSpec:
+    nests: tuple[NestSpec, ...]
+    sort_columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ImportSpec:
     input: InputSpec
     expected_rows: int
@@ -22,15 +35,47 @@ class ImportSpec:
     tiling: Tiling
     max_rows: int
     stats_only: bool
+    nesting: NestingSpec
+    tile_bytes: int | None  #: on disk; it takes the place of the tiling's threshold
 
 
 @dataclass(frozen=True)
 class AppendSpec:
-    input: InputSpec
+    input: InputSpec | None
     expected_rows: int
     encoding: EncodingSpec
     pixel_threshold: int | None
     force: bool
+    key: str | None
+    nesting: NestingSpec
+
+
+@dataclass(frozen=True)
+class KeyedInput:
+    """Rows that are matched with a catalog's by a key, and not by position."""
+
+    input: InputSpec
+    key: str
+    expected_rows: int
+
+
+@dataclass(frozen=True)
+class DeleteSpec:
+    rule: str | KeyedInput  #: a condition, or the keys
+    dry_run: bool
+    encoding: EncodingSpec
+
+
+@dataclass(frozen=True)
+class AddColumnsSpec:
+    rows: KeyedInput
+    encoding: EncodingSpec
+
+
+@dataclass(frozen=True)
+class CompactSpec:
+    encoding: EncodingSpec
+    pixel_threshold: int | None
 
 
 @dataclass(frozen=True)
@@ -95,4 +140,5 @@ class CollectionSpec:
     reuses_members: bool
 
 
-BuildSpec = ImportSpec | AppendSpec | DerivedSpec | ConversionSpec | ExtensionSpec | CollectionSpec
+ChangeSpec = AppendSpec | DeleteSpec | AddColumnsSpec | CompactSpec
+BuildSpec = ImportSpec | ChangeSpec | DerivedSpec | ConversionSpec | ExtensionSpec | CollectionSpec

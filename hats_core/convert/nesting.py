@@ -5,6 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Ints, contiguous, empty_table, from_numpy, to_numpy
+from hats_core.convert.cells import list_lengths
+from hats_core.convert.columns import nested_fields
 
 
 def nested_type(schema: pa.Schema) -> pa.DataType:
@@ -15,8 +17,35 @@ def pack(table: pa.Table, counts: Ints, kind: pa.DataType) -> pa.Array:
     """A nested column whose rows take `counts` successive rows of `table` each. With none, a row is null."""
     offsets = from_numpy(np.append(0, np.cumsum(counts)).astype(np.int32))
     mask = from_numpy(counts == 0)
-    lists = [pa.ListArray.from_arrays(offsets, contiguous(table[f.name]), f.type, mask=mask) for f in kind]
-    return pa.StructArray.from_arrays(lists, fields=list(kind), mask=mask)
+
+    def to_lists(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+        if pa.types.is_large_list(wanted):
+            return pa.LargeListArray.from_arrays(offsets.cast(pa.int64()), values, wanted, mask=mask)
+        return pa.ListArray.from_arrays(offsets, values, wanted, mask=mask)
+
+    fields = nested_fields(kind)
+    columns = [contiguous(table[field.name]) for field in fields]
+    if not pa.types.is_struct(kind):  # other writers may store a list of structs
+        return to_lists(pa.StructArray.from_arrays(columns, fields=fields), kind)
+    lists = [to_lists(values, field.type) for values, field in zip(columns, fields, strict=True)]
+    return pa.StructArray.from_arrays(lists, fields=fields, mask=mask)
+
+
+def unpack(column: pa.Array) -> tuple[pa.Table, Ints]:
+    """The elements of a nested column as rows, and how many each of its own rows has."""
+    if not pa.types.is_struct(column.type):
+        return pa.Table.from_struct_array(column.flatten()), list_lengths(column)
+    lists = column.flatten()
+    return pa.Table.from_arrays([each.flatten() for each in lists], column.type.names), list_lengths(lists[0])
+
+
+def element_schema(kind: pa.DataType) -> pa.Schema | None:
+    """The columns that `unpack` gives, or None if a column of this type is not nested."""
+    if not (fields := nested_fields(kind)) or not pa.types.is_struct(kind):
+        return pa.schema(fields) if fields else None
+    if all(isinstance(field.type, pa.ListType | pa.LargeListType) for field in fields):
+        return pa.schema(field.with_type(field.type.value_type) for field in fields)
+    return None
 
 
 def flatten(table: pa.Table, path: str) -> tuple[pa.Array, Ints | None]:

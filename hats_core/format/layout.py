@@ -65,6 +65,16 @@ def leaf_path(pixel: Pixel, suffix: str = DEFAULT_SUFFIX, name: str | None = Non
     return tile_path(pixel, suffix) + ((name or f"Npix={pixel.pixel}.parquet") if suffix == "/" else "")
 
 
+def added_leaf_name(pixel: Pixel, number: int) -> str:
+    """The name of a file that a change adds to a tile's folder."""
+    return f"Npix={pixel.pixel}_{number:06}.parquet"
+
+
+def added_leaf_number(name: str) -> int:
+    """The number in an `added_leaf_name`, and 0 for any other name."""
+    return int(match[1]) if (match := re.fullmatch(r"Npix=\d+_(\d+)\.parquet", name)) else 0
+
+
 def leaf_pixel(path: str, suffix: str = DEFAULT_SUFFIX) -> Pixel | None:
     """The tile that the file at this path from a table's root belongs to, if it is a leaf."""
     if not (match := _LEAF.fullmatch(path)):
@@ -75,6 +85,10 @@ def leaf_pixel(path: str, suffix: str = DEFAULT_SUFFIX) -> Pixel | None:
 
 def index_part_path(number: int) -> str:
     return f"{DATASET}/index/part.{number}.parquet"
+
+
+def index_part_number(path: str) -> int:
+    return int(path.split(".")[-2])
 
 
 def rejected_rows_path(number: int) -> str:

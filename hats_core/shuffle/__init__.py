@@ -3,6 +3,7 @@
 It knows a sort key and ranges of it, and nothing of tiles, margins or indexes.
 """
 
+from hats_core.shuffle.groups import pair_chunks, regroup_by_key
 from hats_core.shuffle.keys import Key, KeyRange, Ordering, is_sortable, key_of
 from hats_core.shuffle.levels import reduce_fan_in
 from hats_core.shuffle.merge import RunReader, merged
@@ -22,7 +23,9 @@ __all__ = [
     "is_sortable",
     "key_of",
     "merged",
+    "pair_chunks",
     "reduce_fan_in",
+    "regroup_by_key",
     "shares",
     "table_from_bytes",
     "table_to_bytes",

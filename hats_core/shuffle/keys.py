@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import contiguous, from_numpy, sort_table, take, to_numpy
+from hats_core.arrays import Ints, contiguous, from_numpy, sort_table, take, to_numpy
 
 #: One part for each of the leading key columns. A shorter key comes before all that begin with it.
 Key: TypeAlias = tuple[tuple[Any, ...], ...]
@@ -76,11 +76,11 @@ class Ordering:
         columns = (_plain(contiguous(column)).to_pylist() for column in table.columns)
         return [key_of(*values) for values in zip(*columns, strict=True)]
 
-    def position(self, batch: pa.RecordBatch, key: Key, *, after: bool = False) -> int:
+    def position(self, batch: pa.RecordBatch | pa.Table, key: Key, *, after: bool = False) -> int:
         """Where a key belongs among sorted rows: before its equals, or `after` them."""
         low, high = 0, len(batch)
         for name, part in zip(self.by, key, strict=False):
-            low, high = _equal_stretch(_plain(batch.column(name)), part, low, high)
+            low, high = _equal_stretch(_plain(contiguous(batch.column(name))), part, low, high)
             if low == high:
                 break
         return high if after else low
@@ -91,17 +91,26 @@ class Ordering:
 
     def without_repeats(self, table: pa.Table) -> pa.Table:
         """Sorted rows, less those whose key equals the one before."""
+        repeats = self.find_repeats(table)
+        return take(table, np.delete(np.arange(len(table)), repeats)) if len(repeats) else table
+
+    def find_repeats(self, table: pa.Table) -> Ints:
+        """The numbers of the sorted rows whose key equals the one before."""
         repeats = np.arange(1, len(table))
         for number, name in enumerate(self.by):
+            if not len(repeats):
+                break
             column = _plain(contiguous(table[name]))
             if number:
                 pair = column.take(from_numpy(repeats)), column.take(from_numpy(repeats - 1))
             else:
                 pair = column[1:], column[:-1]
             repeats = repeats[_same(*pair)]
-            if not len(repeats):
-                return table
-        return take(table, np.delete(np.arange(len(table)), repeats))
+        return repeats
+
+    def find_starts(self, table: pa.Table) -> Ints:
+        """Where each key begins among sorted rows."""
+        return np.delete(np.arange(len(table)), self.find_repeats(table))
 
 
 def _equal_stretch(column: pa.Array, part: tuple[Any, ...], low: int, high: int) -> tuple[int, int]:

@@ -72,6 +72,12 @@ class Tiling:
     existing: tuple[Pixel, ...] = ()
     #: Whether rows are added to a catalog: then `existing` tiles split when they are full, and none shrinks.
     growing: bool = False
+    unsplit: tuple[Pixel, ...] = ()  #: those of `existing` that stay whole even so
+    most_bytes: int | None = None  #: in memory; a bound beside a threshold of rows, for rows of any size
+
+    @property
+    def counts_bytes(self) -> bool:
+        return self.by_bytes or self.most_bytes is not None
 
     @property
     def fixed_order(self) -> int | None:
@@ -88,7 +94,8 @@ class Tiling:
         )
 
     def over(self, counts: Histogram) -> Mask:
-        return (counts.nbytes if self.by_bytes else counts.rows) > self.threshold
+        is_over = (counts.nbytes if self.by_bytes else counts.rows) > self.threshold
+        return is_over | ((counts.nbytes > (self.most_bytes or np.inf)) & (counts.rows > 1))
 
 
 @dataclass(frozen=True)
@@ -143,7 +150,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
         return Partition.of([coarse])
     if tiling.fixed_order is not None:
         return Partition.of([counts.within(WHOLE_SKY, tiling.fixed_order)])
-    existing = Tiles.of(tiling.existing)
+    existing, unsplit = Tiles.of(tiling.existing), Tiles.of(tiling.unsplit)
     shrink_until = -1
     if not tiling.growing:
         even_order = _even_order(counts, tiling)
@@ -163,7 +170,7 @@ def choose_tiles(coarse: Histogram, count: Counter, tiling: Tiling) -> Partition
         split |= level.touching(existing.select(existing.orders > level.order).ranges)
         is_existing = np.isin(level.cells, existing.pixels[existing.orders == level.order])
         may_shrink = ~split & ~is_existing & (level.order < shrink_until)
-        split &= ~is_existing | tiling.growing
+        split &= ~is_existing | (tiling.growing & ~level.touching(unsplit.ranges))
         if not (split | may_shrink).any():
             chosen.append(level)
             break
@@ -196,8 +203,11 @@ def _even_order(counts: _Counts, tiling: Tiling) -> int:
 
 def _describe_largest(level: Histogram, tiling: Tiling) -> str:
     sizes, unit = (level.nbytes, "bytes") if tiling.by_bytes else (level.rows, "rows")
+    threshold = tiling.threshold
+    if tiling.most_bytes and sizes.max() <= threshold:
+        sizes, unit, threshold = level.nbytes, "bytes", tiling.most_bytes
     pixel = Pixel(level.order, int(level.cells[sizes.argmax()]))
-    return f"The cell {pixel} holds {sizes.max()} {unit}, more than the threshold of {tiling.threshold}"
+    return f"The cell {pixel} holds {sizes.max()} {unit}, more than the threshold of {threshold}"
 
 
 def _warn_of_oversize(level: Histogram, tiling: Tiling, deepest: int) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -144,11 +145,26 @@ class _Comparison:
         if claim.total == every:
             return None
         distinct = _total(self._distinct(claim.files, shares(every.entries, self.chunk_bytes)))
-        if claim.total == distinct:
+        if claim.total == distinct or self._is_layered(claim):
             return None
         if (lacking := distinct.entries - claim.total.entries) > 0:
             return f"It lacks at least {counted(lacking, 'row')} in tile {claim.tile}"
         return f"Its entries are not the rows in tile {claim.tile}"
+
+    def _is_layered(self, claim: _Claim) -> bool:
+        """Whether the newest files of a leaf folder were each indexed by themselves, as appends do."""
+        files = sorted(claim.files, key=lambda file: layout.added_leaf_number(file.name))
+        if len(files) < 2:
+            return False
+        alone = [self._count_distinct([file]) for file in files[1:]]
+        return any(
+            claim.total == reduce(_add, alone[count - 1 :], self._count_distinct(files[:count]))
+            for count in range(1, len(files))
+        )
+
+    def _count_distinct(self, files: list[Location]) -> _Total:
+        entries = _total(self._hashes(files)).entries
+        return _total(self._distinct(files, shares(entries, self.chunk_bytes)))
 
     def _distinct(self, files: list[Location], count: int) -> Iterator[Hashes]:
         for share in range(count):
@@ -210,6 +226,10 @@ def _indexed(table: pa.Table, column: str) -> pa.Table:
 def _once(hashes: Hashes) -> Hashes:
     hashes = np.sort(hashes)
     return hashes[run_starts(hashes)]
+
+
+def _add(first: _Total, second: _Total) -> _Total:
+    return _Total(first.entries + second.entries, (first.digest + second.digest) % 2**64)
 
 
 def _total(pieces: Iterator[Hashes]) -> _Total:

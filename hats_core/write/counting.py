@@ -13,8 +13,8 @@ from hats_core.execution import run_stage
 from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.shuffle import Ordering, RunFile, SortedRun
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END, cell_count, key_shift
-from hats_core.sky.partitioning import Counter, Histogram
-from hats_core.sky.pixels import ranges_touch
+from hats_core.sky.partitioning import WHOLE_SKY, Counter, Histogram
+from hats_core.sky.pixels import Tiles, merge_ranges, ranges_touch
 from hats_core.storage import Location, each_file
 from hats_core.write.job import Job
 
@@ -86,6 +86,23 @@ def run_counter(
         return Histogram(order, total.cells, total.rows, total.nbytes // _BIT)
 
     return count
+
+
+def count_by_tile(job: Job, runs: Sequence[SortedRun], ordering: Ordering, tiles: Tiles) -> Ints:
+    """How many rows of these runs lie in each tile."""
+    rows = np.zeros(len(tiles), np.int64)
+    if not runs or not len(tiles):
+        return rows
+    count = run_counter(job, runs, ordering)
+    coarse, is_deep = count(WHOLE_SKY, COARSE_ORDER), tiles.orders > COARSE_ORDER
+    levels = [(coarse, ~is_deep)]
+    if len(deep := tiles.select(is_deep & tiles.touching(coarse.ranges))):
+        levels.append((count(merge_ranges(deep.ranges), int(deep.orders.max())), is_deep))
+    for counts, is_counted in levels:
+        numbers = tiles.locate(counts.ranges[:, 0])
+        inside = (numbers >= 0) & is_counted[numbers]
+        np.add.at(rows, numbers[inside], counts.rows[inside])
+    return rows
 
 
 def _total(order: int, parts: Iterator[Histogram]) -> Histogram:

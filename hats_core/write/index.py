@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain, islice
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import empty_table, take
+from hats_core.arrays import take
 from hats_core.dataset.finish import Leaf
-from hats_core.dataset.index import parts_table
+from hats_core.dataset.index import IndexPart, parts_table
 from hats_core.errors import ArgumentError
 from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.execution.digest import digest
@@ -39,26 +40,61 @@ from hats_core.write.spec import IndexLayout
 _LEAST_GROUP_ROWS = 1 << 15
 
 
+class EntrySource(Protocol):
+    def read_entries(self, outputs: TaskOutputs) -> Iterator[pa.Table]:
+        """The entries of one part, in order."""
+
+
 @dataclass(frozen=True)
-class _Part:
+class _MergedEntries:
     share: Share
     ordering: Ordering
-    file: Location
+
+    def read_entries(self, outputs: TaskOutputs) -> Iterator[pa.Table]:
+        return merged(outputs.scratch, self.share, self.ordering, outputs.chunk_bytes)
+
+
+@dataclass(frozen=True)
+class PartFile:
+    path: str
+    rows: int
+    bounds: bytes  #: a table of the least and the greatest value
+
+    @classmethod
+    def of(cls, part: IndexPart, feed: IndexFeed) -> PartFile:
+        return cls(part.path, part.rows, table_to_bytes(cls.bounds_table(part, feed)))
+
+    @staticmethod
+    def bounds_table(part: IndexPart, feed: IndexFeed) -> pa.Table:
+        column = feed.stored_schema.field(feed.spec.column)
+        return pa.table({column.name: pa.array([part.least, part.greatest], column.type)})
+
+
+@dataclass(frozen=True)
+class _Part:
+    source: EntrySource
+    folder: Location
+    path: str
     schema: pa.Schema
     parquet: ParquetOptions
 
 
-def _write_part(task: _Part, outputs: TaskOutputs) -> tuple[int, bytes]:
-    """Returns the rows, and the least and the greatest value."""
+def _write_part(task: _Part, outputs: TaskOutputs) -> PartFile | None:
+    """A part with no entries is not written."""
     ends: list[pa.Table] = []
 
-    def tables() -> Iterator[pa.Table]:
-        for table in merged(outputs.scratch, task.share, task.ordering, outputs.chunk_bytes):
-            ends.append(take(table.select(task.ordering.by[:1]), np.array([0, len(table) - 1])))
+    def read() -> Iterator[pa.Table]:
+        for table in filter(len, task.source.read_entries(outputs)):
+            ends.append(take(table.select(task.parquet.sorted_by), np.array([0, len(table) - 1])))
             yield table.select(task.schema.names)
 
-    rows = write_parquet(outputs.add(task.file), task.schema, tables(), task.parquet)
-    return rows, table_to_bytes(pa.concat_tables([ends[0][:1], ends[-1][1:]]))
+    tables = read()
+    if not (first := list(islice(tables, 1))):
+        return None
+    rows = write_parquet(
+        outputs.add(task.folder / task.path), task.schema, chain(first, tables), task.parquet
+    )
+    return PartFile(task.path, rows, table_to_bytes(pa.concat_tables([ends[0][:1], ends[-1][1:]])))
 
 
 @dataclass(frozen=True)
@@ -87,35 +123,72 @@ class IndexBuild:
             values = pa.table({column.name: pa.array(self.hints).cast(column.type)})
         except (pa.ArrowException, OverflowError):
             raise ArgumentError(f"division_hints must be values of {column.name}, a {column.type}.") from None
-        return sorted(replace(feed.ordering, by=(column.name,)).keys(values))
+        return sorted(feed.value_ordering.keys(values))
 
     def write(self, primary: Primary, runs: list[SortedRun], removed: Sequence[str] = ()) -> TableChange:
-        output, feed = self.output, self.feed(primary)
-        job, stage = output.job, f"index {output.destination.final.name}"
-        ordering, schema, rows = feed.ordering, for_storage(feed.stored_schema), sum(run.rows for run in runs)
-        parquet = output.leaf_writer(schema, [self.spec.column], rows).parquet
-        if output.spec.encoding.group_rows is None:  # a look-up reads one row group
-            parquet = replace(parquet, group_rows=max(_LEAST_GROUP_ROWS, rows * len(schema) // CHUNK_BUDGET))
-        runs = job.reduce_fan_in(stage, runs, ordering)
+        feed = self.feed(primary)
+        parts = self.write_runs(feed, feed.ordering, runs, sum(run.rows for run in runs))
+        return self.finish(primary, parts, removed=removed)
+
+    def write_runs(
+        self,
+        feed: IndexFeed,
+        ordering: Ordering,
+        runs: list[SortedRun],
+        total_rows: int,
+        first_number: int = 0,
+    ) -> list[PartFile]:
+        """Merge runs into parts that follow one another."""
+        stage = f"index {self.output.destination.final.name}"
+        runs = self.output.job.reduce_fan_in(stage, runs, ordering)
         cuts = even_cuts(runs, ordering, self._part_bytes, hints=self._hint_keys(feed))
-        paths = [layout.index_part_path(number) for number in range(len(cuts) + 1 if runs else 0)]
+        sources = {
+            layout.index_part_path(number): _MergedEntries(share, ordering)
+            for number, share in enumerate(shares(runs, ordering, cuts) if runs else (), first_number)
+        }
+        return self.write_files(stage, feed, sources, total_rows)
+
+    def write_files(
+        self, stage: str, feed: IndexFeed, sources: Mapping[str, EntrySource], total_rows: int
+    ) -> list[PartFile]:
+        """Write each source as the part at its path, for an index of about so many rows."""
+        output, schema = self.output, for_storage(feed.stored_schema)
+        parquet = output.leaf_writer(schema, [self.spec.column], total_rows).parquet
+        if output.spec.encoding.group_rows is None:  # other readers read a whole row group for a look-up
+            parquet = replace(
+                parquet, group_rows=max(_LEAST_GROUP_ROWS, total_rows * len(schema) // CHUNK_BUDGET)
+            )
         parts = [
-            _Part(share, ordering, output.destination.folder / path, schema, parquet)
-            for path, share in zip(paths, shares(runs, ordering, cuts), strict=False)
+            _Part(source, output.destination.folder, path, schema, parquet)
+            for path, source in sources.items()
         ]
-        results = job.run(stage, _write_part, {digest(part): part for part in parts})
-        self._write_part_list(schema, paths, results)
-        leaves = [Leaf(path, None, count) for path, (count, _) in zip(paths, results, strict=True)]
-        return output.finish(self._properties(primary, feed.spec), schema, leaves, removed=removed)
+        return list(filter(None, output.job.run(stage, _write_part, {digest(part): part for part in parts})))
+
+    def finish(
+        self,
+        primary: Primary,
+        written: Sequence[PartFile],
+        kept: Sequence[PartFile] = (),
+        removed: Sequence[str] = (),
+    ) -> TableChange:
+        feed = self.feed(primary)
+        schema = for_storage(feed.stored_schema)
+        self._write_part_list(
+            schema, sorted([*kept, *written], key=lambda part: layout.index_part_number(part.path))
+        )
+        new, old = ([Leaf(part.path, None, part.rows) for part in parts] for parts in (written, kept))
+        return self.output.finish(
+            self._properties(primary, feed.spec), schema, new, kept=old, removed=removed
+        )
 
     def _part_bytes(self, remaining: float) -> float:
         return min(self.output.job.sizing.task_bytes(remaining), self.spec.part_bytes)
 
-    def _write_part_list(self, schema: pa.Schema, paths: list[str], results: list[tuple[int, bytes]]) -> None:
-        none = empty_table(schema).select([self.spec.column]).replace_schema_metadata()
-        bounds = pa.concat_tables([none, *(table_from_bytes(text) for _, text in results)])
+    def _write_part_list(self, schema: pa.Schema, parts: Sequence[PartFile]) -> None:
+        none = pa.table({self.spec.column: pa.nulls(0, schema.field(self.spec.column).type)})
+        bounds = pa.concat_tables([none, *(table_from_bytes(part.bounds) for part in parts)])
         least, greatest = (take(bounds, np.arange(first, len(bounds), 2)).column(0) for first in (0, 1))
-        table = parts_table(paths, [count for count, _ in results], least, greatest)
+        table = parts_table([part.path for part in parts], [part.rows for part in parts], least, greatest)
         write_parquet(self.output.destination.add(layout.INDEX_PARTS), table.schema, [table])
 
     def _properties(self, primary: Primary, spec: IndexLayout) -> Properties:

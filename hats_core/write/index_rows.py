@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import contiguous, empty_table, from_numpy, to_numpy
+from hats_core.arrays import Ints, contiguous, empty_table, from_numpy, to_numpy
 from hats_core.convert.columns import column_paths, select
 from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.shuffle import Ordering, is_sortable
-from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel
 from hats_core.write.spec import IndexLayout
 from hats_core.write.stream import Feed
+from hats_core.write.tiles import key_columns
 
 TILE_START = "_hats_tile_start"  # orders the rows of a value in an index that has no `_healpix_29`
 #: Says that an index keeps identical rows, which an append must then keep too.
@@ -39,6 +40,14 @@ def stored_layout(index: StoredTable) -> IndexLayout:
         with_pixel=PIXEL_COLUMN in schema.names,
         distinct=KEEPS_DUPLICATES not in index.properties and all(is_sortable(each.type) for each in extras),
     )
+
+
+def place_entries(table: pa.Table) -> Ints:
+    """For each row of an index, a key within the tile that it leads to."""
+    if PIXEL_COLUMN not in table.column_names:
+        return to_numpy(table[KEY_COLUMN])
+    orders, pixels = (to_numpy(table[name]).astype(np.int64) for name in (ORDER_COLUMN, PIXEL_COLUMN))
+    return pixels << 2 * (KEY_ORDER - orders)
 
 
 @dataclass(frozen=True)
@@ -78,8 +87,17 @@ class IndexFeed(Feed):
 
     @property
     def columns(self) -> list[str]:
-        places = [KEY_COLUMN] if KEY_COLUMN in self.reader.schema.names else self.reader.place_columns
-        return [self.spec.column, *self.spec.extras, *places]
+        return [self.spec.column, *self.spec.extras, *key_columns(self.reader)]
+
+    @property
+    def value_ordering(self) -> Ordering:
+        return replace(self.ordering, by=(self.spec.column,))
+
+    @property
+    def group_ordering(self) -> Ordering:
+        """By value and place alone, with just those columns."""
+        by = tuple(dict.fromkeys([self.spec.column, KEY_COLUMN if self.spec.with_key else TILE_START]))
+        return Ordering(pa.schema(map(self.ordering.schema.field, by)), by)
 
     def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
         columns, parents = _flattened(table, self.spec)

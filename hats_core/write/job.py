@@ -32,7 +32,12 @@ class BuildResult:
     tiles: int
     seconds: Mapping[str, float]  #: by stage
     rejected_rows: int = 0  #: set aside by this build
-    added_rows: int = 0  #: by an append
+    added_rows: int = 0  #: by an append, beside those that it replaced
+    replaced_rows: int = 0  #: by an append with a key; rows that were equal already do not count
+    deleted_rows: int = 0  #: or in a dry run, those that would be
+    nested_rows: int = 0  #: the detections that went into nested columns
+    matched_rows: int = 0  #: that got values of added columns
+    version: int | None = None  #: the version that this build made; None if it changed nothing
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class RowCounts:
     tiles: int
     rejected_rows: int = 0
     added_rows: int = 0
+    replaced_rows: int = 0
+    deleted_rows: int = 0
+    nested_rows: int = 0
+    matched_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -122,13 +131,14 @@ def run_job(
         for home in (spec.scratch_home, spec.records_home):
             home.remove_if_empty()
 
-    def result(counts: RowCounts, seconds: Mapping[str, float]) -> BuildResult:
+    def result(counts: RowCounts, seconds: Mapping[str, float], is_changed: bool) -> BuildResult:
         path = Path(output.url) if output.is_local else str(output)
-        return BuildResult(path, seconds=seconds, **asdict(counts))
+        head = publication.versioning.head if is_changed else None
+        return BuildResult(path, seconds=seconds, version=head.version if head else None, **asdict(counts))
 
     with publishing(output, identity, tidy) as publication, ExitStack() as stack:
         if publication.completed is not None:
-            return result(RowCounts(**publication.completed), {})
+            return result(RowCounts(**publication.completed), {}, True)
         if not spec.resume:
             for folder in (records, scratch):
                 folder.remove_tree()
@@ -150,11 +160,12 @@ def run_job(
         while outcome is None:
             with suppress(ScratchSpent):
                 outcome = build(job)
+        before = publication.versioning.head_bytes
         with job.timed("publish"):
             publication.commit(
                 outcome.removed, asdict(outcome.counts), tidy, command=outcome.command, counts=outcome.changes
             )
-        return result(outcome.counts, job.seconds)
+        return result(outcome.counts, job.seconds, publication.versioning.head_bytes != before)
 
 
 def open_settled(path: PathLike, storage_options: StorageOptions | None) -> StoredTable | StoredCollection:

@@ -23,13 +23,24 @@ from hats_core.format.parquet_writer import (
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapPieces
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
-from hats_core.sky.pixels import Pixel
+from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.storage import Location
 from hats_core.write.job import Job
 from hats_core.write.spec import TableSpec
 
 _METADATA_SHARE = 0.5  # of the memory budget
 _PAGES = (layout.SUMMARY_HTML, layout.SUMMARY_MARKDOWN)
+
+
+@dataclass(frozen=True)
+class AddedFiles:
+    """The leaf folders that keep their files and gain one more, which sorts after them."""
+
+    tiles: Tiles
+    number: int
+
+    def name_in(self, pixel: Pixel) -> str | None:
+        return layout.added_leaf_name(pixel, self.number) if pixel in self.tiles else None
 
 
 @dataclass(frozen=True)
@@ -40,9 +51,18 @@ class LeafWriter:
     suffix: str
     leaf_name: str | None
     group_order_delta: int | None
+    added_files: AddedFiles | None = None
+
+    def near(self, tiles: Tiles) -> LeafWriter:
+        """The same writer, carrying only what these tiles need."""
+        if not (added := self.added_files):
+            return self
+        own = added.tiles.select(added.tiles.touching(tiles.ranges))
+        return replace(self, added_files=replace(added, tiles=own))
 
     def write(self, pixel: Pixel, tables: Iterable[pa.Table], outputs: TaskOutputs) -> Leaf:
-        path, parquet = layout.leaf_path(pixel, self.suffix, self.leaf_name), self.parquet
+        name = (self.added_files and self.added_files.name_in(pixel)) or self.leaf_name
+        path, parquet = layout.leaf_path(pixel, self.suffix, name), self.parquet
         if self.group_order_delta is not None:
             parquet = replace(parquet, group_order=min(pixel.order + self.group_order_delta, KEY_ORDER))
         return Leaf(path, pixel, write_parquet(outputs.add(self.folder / path), self.schema, tables, parquet))

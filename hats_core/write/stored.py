@@ -9,11 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from hats_core.arrays import Ints
 from hats_core.dataset import StoredTable
+from hats_core.dataset.contents import PlainContents
 from hats_core.dataset.leaves import LeafReader
-from hats_core.errors import CatalogError, NotFoundError
+from hats_core.errors import AccessError, CatalogError, NotFoundError
 from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.format import layout
+from hats_core.format.parquet import read_footer
 from hats_core.shuffle import SortedRun
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.storage import FileInfo, Location, each_file
@@ -90,8 +93,39 @@ def table_identity(table: StoredTable) -> object:
 
 
 def stated_threshold(table: StoredTable) -> int | None:
-    """The rows at which a table's tiles split. LSDB states its largest leaf there, which is no threshold."""
-    return None if (table.properties.builder or "").startswith("lsdb") else table.properties.max_rows
+    """The rows at which a table's tiles split, if it says.
+
+    LSDB states its largest leaf there, which is no threshold. So did `write_catalog` in format version 1,
+    whose tables have neither versions nor the fingerprints of an import.
+    """
+    stated, builder = table.properties.max_rows, table.properties.builder or ""
+    if not stated or builder.startswith("lsdb"):
+        return None
+    is_unrecorded = isinstance(table.contents, PlainContents) and builder.startswith("hats-core")
+    if (
+        is_unrecorded
+        and not _has_fingerprints(table)
+        and stated == count_rows(table, table.tiles).max(initial=0)
+    ):
+        return None
+    return stated
+
+
+def _has_fingerprints(table: StoredTable) -> bool:
+    with suppress(NotFoundError, AccessError):
+        return bool(table.file(layout.INPUT_FINGERPRINTS).read_bytes())
+    return False
+
+
+def count_rows(table: StoredTable, tiles: Tiles) -> Ints:
+    """The rows of each tile: from the manifest, or else from the footers."""
+    if (known := table.tile_rows(tiles)) is not None:
+        return known
+    leaves = [files for _, files in files_of(table, tiles)]
+    counts = each_file(
+        table.location, lambda files: sum(read_footer(file).num_rows for file in files), leaves
+    )
+    return np.array(list(counts), np.int64)
 
 
 def feed_from_leaves(

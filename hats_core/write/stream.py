@@ -65,11 +65,34 @@ class Feed:
 
 
 @dataclass(frozen=True)
+class PartialFeed(Feed):
+    """A feed that takes the rows of some tiles only."""
+
+    feed: Feed
+    homes: Tiles
+
+    @property
+    def mark_bytes(self) -> int | None:
+        return self.feed.mark_bytes
+
+    def near(self, homes: Tiles) -> PartialFeed:
+        own = self.homes.select(self.homes.touching(homes.ranges))
+        return replace(self, feed=self.feed.near(homes), homes=own)
+
+    def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
+        return self.feed.rows(table, home) if home in self.homes else table[:0]
+
+
+@dataclass(frozen=True)
 class Sink:
     writer: LeafWriter | None = None
     feeds: tuple[Feed, ...] = ()
     skymap: tuple[int, LeafReader] | None = None  #: the order to count at, and how to place a row
     greatest_of: str | None = None  #: a column whose greatest value is wanted
+
+    def near(self, tiles: Tiles) -> Sink:
+        feeds = tuple(feed.near(tiles) for feed in self.feeds)
+        return replace(self, writer=self.writer and self.writer.near(tiles), feeds=feeds)
 
 
 @dataclass(frozen=True)
@@ -95,13 +118,7 @@ class _TaskResult:
 def stream_tiles(job: Job, stage: str, sources: Sequence[TileSource], sink: Sink) -> Streamed:
     """Run one task for each source. The sources are in sky order."""
     settings = digest(sink)
-    tasks = {
-        digest(settings, source): (
-            source,
-            replace(sink, feeds=tuple(f.near(source.tiles) for f in sink.feeds)),
-        )
-        for source in sources
-    }
+    tasks = {digest(settings, source): (source, sink.near(source.tiles)) for source in sources}
     results = job.run(stage, _stream, tasks)
     fed = [[run for each in results for run in each.fed[number]] for number in range(len(sink.feeds))]
     names = [name for each in results for name in each.sky_files]

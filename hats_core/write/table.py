@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hats_core.dataset.finish import Leaf
 from hats_core.format.skymap import SkyMapPieces
 from hats_core.sky.pixels import Tiles
 from hats_core.write.member import MemberBuild, Primary
-from hats_core.write.output import TableChange, TableOutput
+from hats_core.write.output import AddedFiles, TableChange, TableOutput
 from hats_core.write.stream import Sink, TileSource, stream_tiles
 
 
@@ -19,8 +19,10 @@ class TableBase:
 
     kept: Sequence[Leaf]
     removed: Sequence[str]
-    #: Gives the new sky map from the counts of the rows written, or None if the stored one still holds.
-    skymap: Callable[[SkyMapPieces], SkyMapPieces | None]
+    skymap: (
+        tuple[int, SkyMapPieces] | None
+    )  #: the order and the pieces of the new map, if the old one is void
+    added_files: AddedFiles | None = None
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ def write_table(
 ) -> tuple[TableChange, list[TableChange]]:
     """Returns the change to the table, and that to each member. Nothing is published yet."""
     primary, order = contents.primary, contents.skymap_order if output.spec.skymap else None
+    writer = output.leaf_writer(primary.schema, contents.sorted_by, contents.expected_rows)
     sink = Sink(
-        output.leaf_writer(primary.schema, contents.sorted_by, contents.expected_rows),
+        replace(writer, added_files=base.added_files if base else None),
         tuple(member.feed(primary) for member in members),
         None if order is None else (order, primary.reader),
         contents.separation_column,
@@ -58,13 +61,12 @@ def write_table(
     tiles = {leaf.pixel for leaf in (*streamed.leaves, *(base.kept if base else ()))}
     primary = replace(primary, tiles=Tiles.of(filter(None, tiles)))
     changes = [member.write(primary, runs) for member, runs in zip(members, streamed.fed, strict=True)]
-    pieces = base.skymap(streamed.skymap) if base and order is not None else streamed.skymap
     change = output.finish(
         primary.properties,
         primary.schema,
         streamed.leaves,
         kept=base.kept if base else (),
         removed=base.removed if base else (),
-        skymap=None if order is None or pieces is None else (order, pieces),
+        skymap=base.skymap if base else None if order is None else (order, streamed.skymap),
     )
     return change, changes

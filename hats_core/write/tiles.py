@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from hats_core.sky.partitioning import WHOLE_SKY, Histogram, Partition, Tiling, 
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.write.counting import COARSE_ORDER, run_counter
 from hats_core.write.job import Job
+from hats_core.write.patches import Patch, PatchShare
 from hats_core.write.stream import Feed, Sink, TileSource, stream_tiles
 
 MOST_TILES = 2_000_000
@@ -36,6 +37,24 @@ def position_ordering(schema: pa.Schema, sort_columns: Sequence[str] = ()) -> Or
     return Ordering(schema, tuple(dict.fromkeys([KEY_COLUMN, *sort_columns])), cut_columns=1)
 
 
+def key_columns(reader: LeafReader) -> list[str]:
+    """The fewest columns that give the rows' `_healpix_29`."""
+    return [KEY_COLUMN] if KEY_COLUMN in reader.schema.names else reader.place_columns
+
+
+def place_rows(reader: LeafReader, table: pa.Table, home: Pixel) -> pa.Array:
+    """The `_healpix_29` of rows that lie in a tile."""
+    keys = reader.keys(table)
+    if (
+        KEY_COLUMN in table.column_names
+        and len(keys)
+        and not home.start <= keys.min() <= keys.max() < home.end
+    ):
+        raise CatalogError(f"The tile {home} holds rows from outside it. Run `hats verify`.")
+    # A key computed now may fall just outside: libraries differ on points exactly on an edge.
+    return from_numpy(np.clip(keys, home.start, home.end - 1))
+
+
 @dataclass(frozen=True)
 class PositionFeed(Feed):
     """Rows that lie in tiles already, as rows of the shuffle. Its schema has `_healpix_29` first."""
@@ -43,13 +62,9 @@ class PositionFeed(Feed):
     reader: LeafReader
 
     def rows(self, table: pa.Table, home: Pixel) -> pa.Table:
-        keys = self.reader.keys(table)
-        if KEY_COLUMN in table.column_names and not home.start <= keys.min() <= keys.max() < home.end:
-            raise CatalogError(f"The tile {home} holds rows from outside it. Run `hats verify`.")
-        # A key computed now may fall just outside: libraries differ on points exactly on an edge.
-        columns = [from_numpy(np.clip(keys, home.start, home.end - 1))]
+        keys = place_rows(self.reader, table, home)
         schema = self.ordering.schema
-        return pa.Table.from_arrays([*columns, *table.select(schema.names[1:]).columns], schema=schema)
+        return pa.Table.from_arrays([keys, *table.select(schema.names[1:]).columns], schema=schema)
 
 
 @dataclass(frozen=True)
@@ -59,10 +74,17 @@ class _MergedTiles:
     rows: Ints | None  #: as counted, for each tile
     ordering: Ordering
     schema: pa.Schema
+    patches: tuple[PatchShare, ...] = ()
 
     def read(self, outputs: TaskOutputs) -> Iterator[tuple[Pixel, pa.Table]]:
-        found = np.zeros(len(self.tiles), np.int64)
-        for table in merged(outputs.scratch, self.share, self.ordering, outputs.chunk_bytes):
+        found, window_bytes = (
+            np.zeros(len(self.tiles), np.int64),
+            outputs.chunk_bytes // (len(self.patches) + 1),
+        )
+        tables = merged(outputs.scratch, self.share, self.ordering, window_bytes)
+        for patch in self.patches:
+            tables = patch.apply(tables, outputs.scratch, window_bytes)
+        for table in tables:
             keys = to_numpy(table[KEY_COLUMN])
             starts, ends = keys.searchsorted(self.tiles.starts), keys.searchsorted(self.tiles.ends)
             found += ends - starts
@@ -99,12 +121,25 @@ def _check_rows(found: Ints | int, counted: Ints | int) -> None:
 
 
 def choose_partition(
-    job: Job, runs: Sequence[SortedRun], ordering: Ordering, tiling: Tiling, coarse: Histogram | None = None
+    job: Job,
+    runs: Sequence[SortedRun],
+    ordering: Ordering,
+    tiling: Tiling,
+    coarse: Histogram | None = None,
+    patches: Sequence[Patch] = (),
 ) -> Partition:
-    """The tiles for the rows of these runs. `coarse` spares one reading of their keys."""
-    count = run_counter(job, runs, ordering, tiling.by_bytes)
+    """The tiles for the rows of these runs, once patched. `coarse` spares one reading of their keys."""
+    count_rows, *count_patches = (
+        run_counter(job, each, by, tiling.counts_bytes)
+        for each, by in [(runs, ordering), *((patch.runs, patch.ordering) for patch in patches)]
+    )
+
+    def count(ranges: Ints, order: int) -> Histogram:
+        sizes = (count_patch(ranges, order) for count_patch in count_patches)
+        return Histogram.total([count_rows(ranges, order), *(replace(s, rows=0 * s.rows) for s in sizes)])
+
     with job.timed("tiles"):
-        if coarse is None or tiling.by_bytes:
+        if coarse is None or tiling.counts_bytes or patches:
             coarse = count(WHOLE_SKY, COARSE_ORDER)
         partition = choose_tiles(coarse, count, tiling)
     if len(partition.tiles) > MOST_TILES:
@@ -116,15 +151,21 @@ def choose_partition(
 
 
 def merged_tiles(
-    job: Job, runs: Sequence[SortedRun], ordering: Ordering, partition: Partition, schema: pa.Schema
+    job: Job,
+    runs: Sequence[SortedRun],
+    ordering: Ordering,
+    partition: Partition,
+    schema: pa.Schema,
+    patches: Sequence[Patch] = (),
 ) -> list[TileSource]:
-    """Sources that merge the runs into the partition's tiles, as rows of this schema."""
+    """Sources that merge the runs into the partition's tiles, and patch them, as rows of this schema."""
     _check_rows(sum(run.rows for run in runs), int(partition.rows.sum()))
     tiles, batches = partition.tiles, job.sizing.batches(partition.nbytes + _BYTES_PER_FILE)
     cuts = [key_of(tiles[batch.start].start) for batch in batches[1:]]
+    divided = zip(batches, shares(runs, ordering, cuts), *(p.divide(cuts) for p in patches), strict=False)
     return [
-        _MergedTiles(share, tiles.select(batch), partition.rows[batch], ordering, schema)
-        for share, batch in zip(shares(runs, ordering, cuts), batches, strict=False)
+        _MergedTiles(share, tiles.select(batch), partition.rows[batch], ordering, schema, tuple(own))
+        for batch, share, *own in divided
     ]
 
 

@@ -9,18 +9,19 @@ from typing import Any, ClassVar, Self
 from hats_core import checks
 from hats_core.dataset import open_table
 from hats_core.errors import ArgumentError, listed
+from hats_core.execution.resources import parse_size
 from hats_core.format.properties import Properties
 from hats_core.format.provenance import sound_properties
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.partitioning import Tiling
 from hats_core.sky.pixels import Pixel, Tiles
-from hats_core.storage import Location, PathLike
-from hats_core.write.rewrite import rewrite_root
+from hats_core.storage import PathLike
 from hats_core.write.spec import JobSpec
-from hats_import.arguments.inputs import InputArguments
+from hats_import.arguments.nests import NestArguments
 from hats_import.arguments.runtime import RuntimeArguments
-from hats_import.specs import AppendSpec, ImportSpec
+from hats_import.specs import ImportSpec
 
+_LEAST_TILE_BYTES = 4000
 _REQUIRED_LINKS = ("primary_table", "primary_column", "join_table", "join_column")
 _CARRIED = (
     *_REQUIRED_LINKS,
@@ -30,13 +31,16 @@ _CARRIED = (
 
 
 @dataclass
-class ImportArguments(InputArguments, RuntimeArguments):
-    """Import survey files as a catalog. See `InputArguments` and `RuntimeArguments` for the rest.
+class ImportArguments(NestArguments, RuntimeArguments):
+    """Import survey files as a catalog. See `InputArguments`, `NestArguments` and `RuntimeArguments` too.
 
     Parameters
     ----------
     pixel_threshold, byte_pixel_threshold
         The most rows in a tile; or else the most bytes, in memory.
+    tile_size
+        The size of the largest files, in bytes or as text such as ``"300MB"``, in place of a threshold.
+        The threshold is then chosen from samples of the rows, compressed as they will be stored.
     lowest_healpix_order, highest_healpix_order, constant_healpix_order
         Bounds on the tiles' orders. With no highest order, a crowded spot is split down to order 18.
     drop_empty_siblings
@@ -57,6 +61,7 @@ class ImportArguments(InputArguments, RuntimeArguments):
     add_healpix_29: bool = True
     pixel_threshold: int = 1_000_000
     byte_pixel_threshold: int | None = None
+    tile_size: int | str | None = None
     lowest_healpix_order: int = 0
     highest_healpix_order: int | None = None
     constant_healpix_order: int = -1
@@ -70,6 +75,15 @@ class ImportArguments(InputArguments, RuntimeArguments):
         checks.one_of("catalog_type", self.catalog_type, self._KINDS)
         checks.refuse("a rerun finds the stages that are left by itself", run_stages=self.run_stages)
         checks.column_names("sort_columns", self.sort_columns)
+        if self.nest:
+            checks.require("--nest-on (nest_on)", self.nest_on)
+        if self._tile_bytes():
+            checks.refuse(
+                "tile_size chooses the tiles",
+                pixel_threshold=self.pixel_threshold != Tiling.threshold,
+                byte_pixel_threshold=self.byte_pixel_threshold,
+                constant_healpix_order=self._tiling().constant_order is not None,
+            )
         options = self._table_spec()
         options.check_skymap_order(self._tiling().map_order)
         if self.debug_stats_only:
@@ -82,7 +96,7 @@ class ImportArguments(InputArguments, RuntimeArguments):
 
     def _spec(self, job: JobSpec) -> ImportSpec:
         return ImportSpec(
-            self._input_spec(job.own_folders),
+            self._object_spec(job.own_folders),
             self.expected_total_rows or 0,
             self._table_spec(),
             kind=self.catalog_type,
@@ -91,7 +105,16 @@ class ImportArguments(InputArguments, RuntimeArguments):
             tiling=self._tiling(),
             max_rows=int(self.pixel_threshold),
             stats_only=self.debug_stats_only,
+            nesting=self._nesting_spec(job.own_folders),
+            tile_bytes=self._tile_bytes(),
         )
+
+    def _tile_bytes(self) -> int | None:
+        if self.tile_size is not None and (nbytes := parse_size(self.tile_size)) < _LEAST_TILE_BYTES:
+            raise ArgumentError(
+                f"A tile_size of {nbytes} bytes is too small for any file. Give a unit, as in 300MB."
+            )
+        return None if self.tile_size is None else nbytes
 
     def _tiling(self) -> Tiling:
         highest, constant, nbytes = (
@@ -182,43 +205,3 @@ class AssociationArguments(ImportArguments):
         given = self._table_spec().properties
         if missing := [Properties.fields()[name] for name in _REQUIRED_LINKS if not getattr(given, name)]:
             raise ArgumentError(f"An association needs {listed(missing)} in addl_hats_properties.")
-
-
-@dataclass
-class AppendArguments(InputArguments):
-    """Merge the rows of survey files into the catalog or collection at `catalog_path`.
-
-    Parameters
-    ----------
-    pixel_threshold
-        The most rows in a tile that gains rows; by default the catalog's own threshold.
-    force
-        Append files even if the catalog holds their rows already.
-    """
-
-    catalog_path: PathLike | None = None
-    _: KW_ONLY
-    pixel_threshold: int | None = None
-    force: bool = False
-
-    def _paths(self) -> Sequence[PathLike | None]:
-        return [self.catalog_path, *super()._paths()]
-
-    def _output(self) -> Location:
-        assert self.catalog_path is not None
-        return rewrite_root(self._locate(self.catalog_path))
-
-    def _spec(self, job: JobSpec) -> AppendSpec:
-        return AppendSpec(
-            self._input_spec(job.own_folders),
-            self.expected_total_rows or 0,
-            self._encoding(),
-            None if self.pixel_threshold is None else int(self.pixel_threshold),
-            self.force,
-        )
-
-    def _check(self) -> None:
-        checks.require("catalog_path", self.catalog_path)
-        super()._check()
-        if self.pixel_threshold is not None:
-            checks.whole_number("pixel_threshold", self.pixel_threshold, 1)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 from hats_core import checks
@@ -12,6 +12,13 @@ from hats_core.errors import ArgumentError
 from hats_core.storage import Location, PathLike
 from hats_import.arguments.runtime import JobArguments
 from hats_import.readers import InputSpec, check_reader
+
+
+def as_paths(given: Any) -> list[PathLike]:
+    """From None, one path, or several."""
+    if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
+        return [] if given is None else [given]
+    return list(given)
 
 
 @dataclass
@@ -57,14 +64,22 @@ class InputArguments(JobArguments):
     expected_total_rows: int = 0
 
     def _inputs(self) -> list[PathLike]:
-        given: Any = self.input_file_list
-        if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
-            given = [] if given is None else [given]
-        elif not isinstance(given, list):
-            given = self.input_file_list = list(given)  # a generator gives its paths only once
-        if bool(self.input_path) == bool(given):
+        given = as_paths(self.input_file_list)
+        if isinstance(self.input_file_list, Iterator):
+            self.input_file_list = given  # a generator gives its paths only once
+        if bool(self.input_path) == bool(given) and (given or self._needs_input):
             raise ArgumentError("Give exactly one of input_path and input_file_list, with at least one path.")
-        return given or [self.input_path]
+        return [self.input_path] if self.input_path else given
+
+    @property
+    def _needs_input(self) -> bool:
+        return True
+
+    def _given_input_settings(self) -> dict[str, bool]:
+        """For each argument of this class, whether it differs from its default."""
+        own = [each for each in fields(InputArguments) if each not in fields(JobArguments)]
+        given = {each.name: getattr(self, each.name) not in (None, each.default) for each in own}
+        return given | {"input_file_list": bool(as_paths(self.input_file_list))}
 
     def _paths(self) -> Sequence[PathLike | None]:
         return [*super()._paths(), *self._inputs(), self.use_schema_file or None]

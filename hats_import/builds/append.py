@@ -1,122 +1,82 @@
-"""Append: merge new rows into the tiles that gain some, and stage just the files that change."""
+"""Append: new rows, corrections of stored ones, and more detections for their light curves."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-import pyarrow as pa
-
-from hats_core.dataset import StoredCollection, StoredTable, open_stored
-from hats_core.errors import ArgumentError, CatalogError
-from hats_core.format import layout
-from hats_core.format.properties import Properties
-from hats_core.format.skymap import SkyMap, SkyMapFile, SkyMapPieces
-from hats_core.shuffle import SortedRun, is_sortable
-from hats_core.sky.partitioning import WHOLE_SKY, Counter, Histogram, Partition, Tiling
-from hats_core.sky.pixels import Tiles, merge_ranges
-from hats_core.write.collection import CollectionOutput
-from hats_core.write.counting import run_counter
+from hats_core.dataset import StoredTable
+from hats_core.errors import ArgumentError, DataError
+from hats_core.shuffle import SortedRun
+from hats_core.write.corrections import find_corrections
 from hats_core.write.job import Job, Outcome, RowCounts
-from hats_core.write.member import Primary
-from hats_core.write.neighbours import warn_of_dependants
-from hats_core.write.rewrite_members import GrowingIndex, GrowingMargin, Growth, TableRewrite
-from hats_core.write.stored import feed_from_leaves
-from hats_core.write.stream import Sink, stream_tiles
-from hats_core.write.tiles import PATH_COLUMNS, PositionFeed, choose_partition, merged_tiles
+from hats_core.write.nests import NestRule
+from hats_core.write.owners import KeyedRows, feed_new_owners, feed_stored_owners, find_key_type
+from hats_core.write.rewrite import RewriteTarget, RowEdits, rewrite_rows, stored_ordering
 from hats_import.builds import repeats
-from hats_import.builds.catalog import keep_rejected
-from hats_import.builds.ingest import Ingested, ingest, plan_reading
-from hats_import.readers import InputSpec
+from hats_import.builds.arrangements import ByKey, ByPosition
+from hats_import.builds.ingest import ingest, plan_reading
+from hats_import.builds.nesting import nest_detections, plan_nests
+from hats_import.builds.rejected import RejectedRows, keep_rejected, warn_of_rejected
+from hats_import.readers import InputPlan, InputSpec
 from hats_import.specs import AppendSpec
 
 
-def build_append(job: Job, arguments: AppendSpec) -> Outcome:
-    stored = open_stored(job.publication.root)
-    collection = stored if isinstance(stored, StoredCollection) else None
-    table = stored.main if isinstance(stored, StoredCollection) else stored
-    _check_appendable(table, collection)
-    main = TableRewrite(job, table, arguments.encoding)
-    members: list[GrowingMargin | GrowingIndex] = []
-    if collection:
-        members += [
-            GrowingMargin(TableRewrite(job, margin, arguments.encoding)) for margin in collection.margins
-        ]
-        members += [
-            GrowingIndex(TableRewrite(job, index, arguments.encoding))
-            for index in collection.indexes.values()
-        ]
-    page = CollectionOutput(job, job.publication.destination(), updates=True) if collection else None
-    output = page.watching(main.output) if page else main.output
+@dataclass(frozen=True)
+class _NewRows:
+    edits: RowEdits
+    fingerprints: Sequence[str] = ()
+    rejected: Sequence[RejectedRows] = ()
 
-    ingested, fingerprints = _new_rows(job, table, arguments)
-    count_new = run_counter(job, ingested.runs, ingested.ordering)
-    touched = _touched(table.tiles, ingested.histogram(job), count_new)
-    (old_runs,) = feed_from_leaves(
-        job, "tiles", table, [PositionFeed(ingested.ordering, table.reader)], touched
-    )
-    runs = [*old_runs, *ingested.runs]
-    partition = _partition(job, table, arguments, ingested, runs)
-    untouched = table.tiles.select(~table.tiles.touching(touched.ranges))
-    after = Primary(_properties(table, arguments), table.schema, Tiles.of([*untouched, *partition.tiles]))
-    growth = Growth(table, after, touched, untouched, partition.tiles)
 
-    writer = output.leaf_writer(
-        table.schema, ingested.ordering.by, (table.properties.total_rows or 0) + ingested.rows
-    )
-    sources = merged_tiles(job, runs, ingested.ordering, partition, table.schema)
-    streamed = stream_tiles(job, "reduce", sources, Sink(writer, tuple(m.feed(growth) for m in members)))
-    built = {
-        m.table.name: m.write(growth, fed).properties for m, fed in zip(members, streamed.fed, strict=True)
-    }
-    skymap = (table.skymap.order, _grown_map(table.skymap, count_new)) if table.skymap else None
-    repeats.write_fingerprints(output.destination, fingerprints)
-    kept = main.keep_all_but(touched)
-    built[main.name] = output.finish(
-        after.properties, table.schema, streamed.leaves, kept=kept, skymap=skymap
-    ).properties
-    _keep_rejected(job, ingested)
-    if page:
-        page.finish(stored.properties, built)
+def build_append(job: Job, spec: AppendSpec) -> Outcome:
+    target = RewriteTarget.open(job)
+    table, known = target.table, repeats.Fingerprints.of(target.table)
+    plan = spec.input and plan_reading(job, _input_spec(table, spec, spec.input))
+    nests = plan_nests(spec.nesting, table.schema, partial(plan_reading, job), is_stored=True)
+    nest_prints = [nest.fingerprints for nest in nests]
+    for nest, prints in zip(nests, nest_prints, strict=True):
+        if not spec.force:
+            repeats.refuse_repeated_files(table, nest.input, prints, [*known.whole, *known.partly_deleted])
+
+    if not plan:
+        new = _NewRows(RowEdits(stored_ordering(table)))
+    elif spec.key:
+        new = _read_corrections(job, target, spec, plan, spec.key)
     else:
-        warn_of_dependants(table.location)
-    counts = RowCounts(built[main.name].total_rows, len(after.tiles), ingested.rejected, ingested.rows)
-    deletes = [path for each in (main, *(member.table for member in members)) for path in each.deletes]
-    return Outcome(deletes, counts, "append", {"added_rows": ingested.rows})
+        new = _read_additions(job, table, spec, plan, known)
+    edits = new.edits
 
+    def find_owners(stage: str, key: str, given: KeyedRows) -> list[SortedRun]:
+        stored = feed_stored_owners(job, stage, table, target.indexes, key, given, edits.removal)
+        return [
+            *stored,
+            *feed_new_owners(job, f"new {stage}", edits.added, edits.ordering, key, given.key_type),
+        ]
 
-def _check_appendable(table: StoredTable, collection: StoredCollection | None) -> None:
-    if table.kind not in ("object", "source", "map"):
-        raise ArgumentError(
-            f"{table.location} is of kind {table.kind}. Append to the catalog that it belongs to."
+    nested = [nest_detections(job, nest, find_owners) for nest in nests]
+    edits = replace(edits, patches=[each.patch for each in nested], pixel_threshold=spec.pixel_threshold)
+    done = rewrite_rows(job, target, edits, spec.encoding)
+    rejected = [*new.rejected, *(rows for each in nested for rows in each.rejected)]
+    if done.destination:
+        known.with_inputs([*new.fingerprints, *(each for prints in nest_prints for each in prints)]).write(
+            done.destination
         )
-    if collection and collection.properties.extensions:
-        raise CatalogError(
-            f"{collection.location} has extensions, which would lack the new rows. Append to the catalog "
-            "that it was split from, and split that again."
-        )
+        keep_rejected(job, rejected, beside_older=True)
+    else:
+        warn_of_rejected(rejected)
+    replaced = edits.removal.rows if edits.removal else 0
+    changes = {"added_rows": sum(run.rows for run in edits.added) - replaced}
+    changes |= {"replaced_rows": replaced} if spec.key else {}
+    changes |= {"nested_rows": sum(each.rows for each in nested)} if nested else {}
+    counts = RowCounts(done.rows, done.tiles, sum(each.rows for each in rejected), **changes)
+    return Outcome(done.removed, counts, "append", changes)
 
 
-def _new_rows(job: Job, table: StoredTable, arguments: AppendSpec) -> tuple[Ingested, list[str]]:
-    """The input as runs of the catalog's types, and the fingerprints of all that the catalog will hold."""
-    plan = plan_reading(job, _input_spec(job, table, arguments))
-    new, old = repeats.fingerprints(plan), repeats.stored_fingerprints(table)
-    if not arguments.force:
-        repeats.refuse_repeated_files(table, plan, new, old)
-    sort_columns = table.properties.sort_columns
-    if not all(
-        name in plan.schema.names and is_sortable(plan.schema.field(name).type) for name in sort_columns
-    ):
-        sort_columns = ()
-    ingested = ingest(job, plan, sort_columns, arguments.expected_rows)
-    if not arguments.force:
-        with job.timed("plan"):
-            repeats.refuse_repeated_rows(table, job.scratch, ingested.runs, ingested.ordering)
-    return ingested, [*old, *new]
-
-
-def _input_spec(job: Job, table: StoredTable, arguments: AppendSpec) -> InputSpec:
-    spec, positions = arguments.input, table.reader.position_columns
+def _input_spec(table: StoredTable, append: AppendSpec, spec: InputSpec) -> InputSpec:
+    """Objects may come without their light curves, which have files of their own."""
+    positions, named = table.reader.position_columns, {nest.name for nest in append.nesting.nests}
     ra, dec = positions or (None, None)
     if spec.ra_column not in (None, ra) or spec.dec_column not in (None, dec):
         raise ArgumentError(f"The catalog's position columns are {ra} and {dec}. Leave out --ra and --dec.")
@@ -125,63 +85,60 @@ def _input_spec(job: Job, table: StoredTable, arguments: AppendSpec) -> InputSpe
         ra_column=ra,
         dec_column=dec,
         use_healpix_29=spec.use_healpix_29 or not positions,
-        target_schema=pa.schema([field for field in table.schema if not _repeats_path(table, field.name)]),
+        target_schema=stored_ordering(table).schema,
+        optional_columns=tuple(
+            field.name for field in table.schema if field.name in named or NestRule.of(field)
+        ),
     )
 
 
-def _repeats_path(table: StoredTable, name: str) -> bool:
-    """Whether a column is one in which an older catalog repeats each leaf's path."""
-    return name in PATH_COLUMNS and set(PATH_COLUMNS) <= set(table.schema.names)
+def _by_position(table: StoredTable) -> ByPosition:
+    return ByPosition(stored_ordering(table).by[1:])
 
 
-def _touched(tiles: Tiles, coarse: Histogram, count: Counter) -> Tiles:
-    """The tiles that gain rows."""
-    near = tiles.select(tiles.touching(coarse.ranges))
-    deep = near.select(near.orders > coarse.order)
-    if not len(deep):
-        return near
-    fine = count(merge_ranges(deep.ranges), int(deep.orders.max()))
-    return near.select((near.orders <= coarse.order) | near.touching(fine.ranges))
+def _absent_columns(table: StoredTable, plan: InputPlan) -> list[str]:
+    """The nested columns that the input leaves out."""
+    absent = []
+    for name in (field.name for field in table.schema if field.type.num_fields):
+        if 0 < (count := sum(name not in file.full_schema.names for file in plan.files)) < len(plan.files):
+            raise DataError(
+                f"Only some files of the input have the column {name}. Append the two kinds apart."
+            )
+        absent += [name] * bool(count)
+    return absent
 
 
-def _partition(
-    job: Job, table: StoredTable, arguments: AppendSpec, ingested: Ingested, runs: list[SortedRun]
-) -> Partition:
-    """The tiles to write: the touched ones, split where they are full, and tiles for new sky."""
-    properties = table.properties
-    by_bytes = bool(properties.max_bytes) and not arguments.pixel_threshold
-    threshold = properties.max_bytes if by_bytes else arguments.pixel_threshold or properties.max_rows
-    tiling = Tiling(
-        threshold=int(threshold or Tiling.threshold),
-        by_bytes=by_bytes,
-        lowest_order=int(table.tiles.orders.min()) if len(table.tiles) else 0,
-        existing=tuple(table.tiles),
-        growing=True,
+def _read_additions(
+    job: Job, table: StoredTable, spec: AppendSpec, plan: InputPlan, known: repeats.Fingerprints
+) -> _NewRows:
+    prints = repeats.fingerprints(plan)
+    if not spec.force:
+        repeats.refuse_repeated_files(table, plan, prints, known.whole)
+    ingested = ingest(job, plan, _by_position(table), spec.expected_rows)
+    if not spec.force:
+        with job.timed("plan"):
+            was_held = bool(set(prints) & set(known.partly_deleted))
+            ignored = _absent_columns(table, plan)
+            repeats.refuse_repeated_rows(
+                table, job.scratch, ingested.runs, ingested.ordering, ignored, any_row=was_held
+            )
+    return _NewRows(RowEdits(ingested.ordering, ingested.runs), prints, [ingested.rejected_rows(job)])
+
+
+def _read_corrections(
+    job: Job, target: RewriteTarget, spec: AppendSpec, plan: InputPlan, key: str
+) -> _NewRows:
+    table = target.table
+    arrangement, carried = (
+        ByKey.of(plan, key, find_key_type(table.schema, key, "the catalog")),
+        _absent_columns(table, plan),
     )
-    return choose_partition(job, runs, ingested.ordering, tiling)
-
-
-def _properties(table: StoredTable, arguments: AppendSpec) -> Properties:
-    most = max(table.properties.max_rows or 0, int(arguments.pixel_threshold or 0))
-    return table.properties.replace(max_rows=most or None)
-
-
-def _grown_map(old: SkyMapFile, count_new: Counter) -> SkyMapPieces:
-    counts = count_new(WHOLE_SKY, old.order)
-
-    def pieces() -> Iterator[SkyMap]:
-        new = SkyMap(old.order, counts.cells, counts.rows)
-        for piece in (piece for piece in old.pieces() if len(piece.cells)):
-            due = int(new.cells.searchsorted(piece.cells.max(), "right"))
-            yield SkyMap.total(old.order, [piece, new.slice(0, due)]) if due else piece
-            new = new.slice(due)
-        yield new
-
-    return pieces
-
-
-def _keep_rejected(job: Job, ingested: Ingested) -> None:
-    number = 1
-    while ingested.rejected and (job.publication.root / layout.rejected_rows_path(number)).exists():
-        number += 1
-    keep_rejected(job, ingested, layout.rejected_rows_path(number))
+    ingested = ingest(job, plan, arrangement, spec.expected_rows)
+    ordering, given = (
+        _by_position(table).ordering(ingested.plan.schema),
+        KeyedRows(ingested.ordering, ingested.runs),
+    )
+    added, removal = find_corrections(job, table, target.indexes, key, given, ordering, carried)
+    return _NewRows(
+        RowEdits(ordering, added, removal), repeats.fingerprints(plan), [ingested.rejected_rows(job)]
+    )

@@ -1,16 +1,17 @@
 """What an import would do, from headers and samples alone."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from hats_core.execution import ThreadExecutor
 from hats_core.execution.resources import CHUNKS_PER_TASK, PROCESS_BYTES
 from hats_core.shuffle.levels import most_levels
-from hats_core.sky.pixels import Tiles
 from hats_core.write.index_rows import IndexFeed
 from hats_import.arguments.catalog import ImportArguments
 from hats_import.arguments.collection import CollectionArguments
+from hats_import.builds.arrangements import ByPosition
 from hats_import.builds.catalog import primary_from_input
-from hats_import.builds.ingest import input_ordering
+from hats_import.builds.nesting import NestPlan, plan_nests
 from hats_import.readers import InputPlan, plan_inputs
 from hats_import.specs import CollectionSpec
 
@@ -20,6 +21,7 @@ _INDEX_ROW_BYTES = 25
 @dataclass(frozen=True)
 class Preview:
     plan: InputPlan
+    nests: list[NestPlan]
     workers: int
     scratch_bytes: int
     memory_bytes: int
@@ -34,16 +36,20 @@ def preview(given: ImportArguments | CollectionArguments) -> Preview:
         [index.spec for index in whole.indexes if index.spec] if isinstance(whole, CollectionSpec) else []
     )
     assert spec
-    plan = plan_inputs(spec.input, chunk_bytes=executor.chunk_bytes, workers=executor.workers)
-    input_ordering(plan.schema, spec.sort_columns)
-    reader = primary_from_input(spec, plan, Tiles.of([])).reader
+    plan_input = partial(plan_inputs, chunk_bytes=executor.chunk_bytes, workers=executor.workers)
+    plan = plan_input(spec.input)
+    ByPosition(spec.sort_columns).ordering(plan.schema)
+    nests = plan_nests(spec.nesting, plan.schema, plan_input)
+    reader = primary_from_input(spec, plan, [nest.make_field(nest.input.schema) for nest in nests]).reader
     for index in indexes:
         IndexFeed.of(reader, index.layout)
-    nbytes = int(plan.estimated_bytes)
+    # Detections are sorted twice: by their key, and then by their object's position.
+    nbytes = int(plan.estimated_bytes + 2 * sum(nest.input.estimated_bytes for nest in nests))
     copies = 1 + most_levels(nbytes / executor.chunk_bytes)  # each merge level writes the rows again
     held = CHUNKS_PER_TASK * min(executor.workers * executor.chunk_bytes, nbytes)
     return Preview(
         plan,
+        nests,
         executor.workers,
         copies * (nbytes + len(indexes) * plan.estimated_rows * _INDEX_ROW_BYTES),
         PROCESS_BYTES + held,

@@ -1,8 +1,11 @@
 """Notice input that a catalog holds already."""
 
+from __future__ import annotations
+
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,19 +40,38 @@ def fingerprints(plan: InputPlan) -> list[str]:
     return list(each_file(plan.files[0].location, fingerprint, plan.files))
 
 
-def stored_fingerprints(table: StoredTable) -> list[str]:
-    file = table.location / layout.INPUT_FINGERPRINTS
-    try:
-        return [str(each) for each in json.loads(file.read_bytes())["fingerprints"]]
-    except NotFoundError:
-        return []
-    except (ValueError, KeyError, TypeError):
-        raise CatalogError(f"{file} is damaged. Restore it, or delete it to go on without.") from None
+@dataclass(frozen=True)
+class Fingerprints:
+    """Of the files whose rows a catalog was given."""
 
+    whole: tuple[str, ...] = ()
+    partly_deleted: tuple[str, ...] = ()  #: rows were deleted since, and may have been theirs
 
-def write_fingerprints(destination: Destination, all_inputs: Iterable[str]) -> None:
-    text = json.dumps({"fingerprints": list(dict.fromkeys(all_inputs))}, indent=0)
-    destination.add(layout.INPUT_FINGERPRINTS).write_bytes(text.encode())
+    @classmethod
+    def of(cls, table: StoredTable) -> Fingerprints:
+        file = table.location / layout.INPUT_FINGERPRINTS
+        try:
+            found = json.loads(file.read_bytes())
+            return cls(
+                tuple(map(str, found["fingerprints"])), tuple(map(str, found.get("partly_deleted", ())))
+            )
+        except NotFoundError:
+            return cls()
+        except (ValueError, KeyError, TypeError):
+            raise CatalogError(f"{file} is damaged. Restore it, or delete it to go on without.") from None
+
+    def with_inputs(self, new: Sequence[str]) -> Fingerprints:
+        whole = dict.fromkeys([*self.whole, *new])
+        return Fingerprints(tuple(whole), tuple(each for each in self.partly_deleted if each not in whole))
+
+    def after_deletion(self) -> Fingerprints:
+        return Fingerprints((), (*self.partly_deleted, *self.whole))
+
+    def write(self, destination: Destination) -> None:
+        lists = {"fingerprints": self.whole} | (
+            {"partly_deleted": self.partly_deleted} if self.partly_deleted else {}
+        )
+        destination.add(layout.INPUT_FINGERPRINTS).write_bytes(json.dumps(lists, indent=0).encode())
 
 
 def refuse_repeated_files(
@@ -64,14 +86,22 @@ def refuse_repeated_files(
 
 
 def refuse_repeated_rows(
-    table: StoredTable, scratch: Location, runs: Sequence[SortedRun], ordering: Ordering
+    table: StoredTable,
+    scratch: Location,
+    runs: Sequence[SortedRun],
+    ordering: Ordering,
+    ignored: Sequence[str],
+    *,
+    any_row: bool,
 ) -> None:
-    """For files saved anew, and catalogs with no fingerprints: refuse if all of a run's sample is there."""
+    """Where fingerprints cannot tell: refuse if all of a run's sample is there, or `any_row` of it."""
     for run in runs[:: -(-len(runs) // _SAMPLED_RUNS)]:
         file = RunFile(scratch, run, ordering)
         places = np.linspace(0, len(file.first_keys), _SAMPLED_ROWS, endpoint=False).tolist()
-        batches = ((file.batch(int(place)), place % 1) for place in places)
-        if all(_holds(table, batch.slice(int(share * len(batch)), 1)) for batch, share in batches):
+        batches = ((file.batch(int(place)).drop_columns(ignored), place % 1) for place in places)
+        if (any if any_row else all)(
+            _holds(table, batch.slice(int(share * len(batch)), 1)) for batch, share in batches
+        ):
             raise DataError(
                 f"{table.location} holds rows of this input already, equal in every column. {_WAY_OUT}"
             )

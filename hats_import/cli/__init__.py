@@ -17,9 +17,9 @@ __all__ = ["main"]
 # Each command's module. They import the library inside the command, so that help is instant.
 _MODULES = {
     "import": "build",
-    "append": "build",
     "margin": "build",
     "index": "build",
+    **dict.fromkeys(["append", "delete", "add-columns", "compact"], "changes"),
     "history": "upkeep",
     "rollback": "upkeep",
     "prune": "upkeep",
@@ -38,7 +38,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _MODULES:
             return None
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), f"{name}_command")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), f"{name.replace('-', '_')}_command")
 
 
 @click.group(

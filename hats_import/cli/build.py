@@ -1,4 +1,4 @@
-"""The commands that write: import, append, margin and index."""
+"""The commands that make something new: import, margin and index."""
 
 from __future__ import annotations
 
@@ -6,66 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hats_core.errors import counted
-from hats_import.cli.options import compute_options, names, pairs, together
+from hats_import.cli.build_options import describe_result, job_options, survey_options, take_job, with_inputs
+from hats_import.cli.options import names, pairs
 
 if TYPE_CHECKING:
     from hats_core.storage import Location
 
-_input_options = together(
-    click.option(
-        "--reader",
-        "file_reader",
-        metavar="NAME",
-        help="csv, fits, parquet, votable, hdf5, ipac, cds...",
-    ),
-    click.option("--table", metavar="NAME", help="Or its number, in files that hold several tables."),
-    click.option("--columns", metavar="COLS", callback=names, help="Keep only these, and the positions."),
-    click.option("--drop-columns", metavar="COLS", callback=names, help="Leave these out."),
-    click.option(
-        "--schema", "use_schema_file", metavar="FILE", help="A Parquet file that gives the columns' types."
-    ),
-    click.option(
-        "--type", "type_map", metavar="COL=TYPE", multiple=True, callback=pairs, help="One column's type."
-    ),
-    click.option("--encoding", metavar="NAME", help="Of text input.  [default: UTF-8]"),
-    click.option(
-        "--bad-rows",
-        type=click.Choice(["fail", "skip"]),
-        default="fail",
-        show_default=True,
-        help="skip keeps rows with no valid position in rejected_rows.parquet.",
-    ),
-    click.option("--use-healpix-29", is_flag=True, help="Place rows by their own _healpix_29 column."),
-    click.option(
-        "--expected-rows", "expected_total_rows", type=int, default=0, metavar="N", help="Check the count."
-    ),
-)
-_job_options = together(
-    click.option(
-        "--compression-level", type=click.IntRange(-7, 22), metavar="N", help="Of zstd.  [default: 1]"
-    ),
-    click.option(
-        "--resume/--no-resume", default=True, help="Keep what an unfinished run left.  [default: resume]"
-    ),
-    compute_options,
-)
 _overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace a finished one, once the new is complete."
 )
 _member_output = click.option(
     "--output", "-o", metavar="DIR", help="[default: in the collection, or beside the catalog]"
 )
-
-
-def _job(options: dict[str, Any]) -> dict[str, Any]:
-    """Take the shared flags out of `options`, as arguments."""
-    level, quiet = options.pop("compression_level"), options.pop("quiet")
-    job = {
-        name: options.pop(name) for name in ("resume", "ray_address", "workers", "memory_limit", "tmp_dir")
-    }
-    job |= {"storage_options": options.pop("storage_options"), "progress_bar": not quiet}
-    return job | {"write_table_kwargs": None if level is None else {"compression_level": level}}
 
 
 def _at(output: str | Location, job: dict[str, Any]) -> dict[str, Any]:
@@ -79,12 +31,7 @@ def _at(output: str | Location, job: dict[str, Any]) -> dict[str, Any]:
 def _run(arguments: Any, what: str = "Wrote") -> None:
     from hats_import.pipeline import pipeline
 
-    result = pipeline(arguments)
-    added = f"{result.added_rows:,} rows to " if result.added_rows else ""
-    tiles = f" in {counted(result.tiles, 'tile')}" if result.tiles else ""
-    click.echo(
-        f"{what} {added}{result.path}: {result.rows:,} rows{tiles}, {sum(result.seconds.values()):.1f} s"
-    )
+    click.echo(f"{what} {describe_result(pipeline(arguments))}")
 
 
 @click.command("import")
@@ -97,6 +44,8 @@ def _run(arguments: Any, what: str = "Wrote") -> None:
 @click.option(
     "--pixel-threshold", type=int, default=1_000_000, show_default=True, help="The most rows in a tile."
 )
+@click.option("--tile-size", metavar="SIZE", help="Or the size of the largest files, such as 300MB.")
+@click.option("--leaf-folders", is_flag=True, help="Make each tile a folder, to which an append adds a file.")
 @click.option(
     "--highest-order", "highest_healpix_order", type=int, metavar="K", help="Split no deeper than this."
 )
@@ -108,10 +57,10 @@ def _run(arguments: Any, what: str = "Wrote") -> None:
     "--set", "properties", multiple=True, metavar="KEY=VALUE", callback=pairs, help="Add a property."
 )
 @click.option("--summary", is_flag=True, help="Also write index.html, README.md and their pictures.")
-@_input_options
+@survey_options
 @_overwrite
 @click.option("--dry-run", is_flag=True, help="Read headers and samples only, and say what would happen.")
-@_job_options
+@job_options
 def import_command(
     inputs: tuple[str, ...],
     output: str,
@@ -121,6 +70,7 @@ def import_command(
     summary: bool,
     overwrite: bool,
     dry_run: bool,
+    leaf_folders: bool,
     **options: Any,
 ) -> None:
     """Turn survey files into a catalog.
@@ -131,11 +81,11 @@ def import_command(
     from hats_import import CollectionArguments, ImportArguments
 
     pages = ("create_summary_html", "create_summary_md", "create_skymap_png", "create_partition_info_png")
-    shared: dict[str, Any] = _at(output, _job(options)) | {
+    shared: dict[str, Any] = _at(output, take_job(options)) | {
         "overwrite": overwrite,
         "addl_hats_properties": properties,
     }
-    options |= {"input_file_list": list(inputs), "type_map": options["type_map"] or None}
+    options = with_inputs(options, inputs) | ({"npix_suffix": "/"} if leaf_folders else {})
     with_pages: dict[str, Any] = dict.fromkeys(pages, summary)
     arguments: Any
     if margins or indexes:
@@ -159,24 +109,6 @@ def import_command(
         _run(arguments)
 
 
-@click.command("append")
-@click.argument("catalog")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option(
-    "--pixel-threshold", type=int, metavar="N", help="The most rows in a tile.  [default: the catalog's]"
-)
-@click.option("--force", is_flag=True, help="Append files even if the catalog holds their rows already.")
-@_input_options
-@_job_options
-def append_command(catalog: str, inputs: tuple[str, ...], **options: Any) -> None:
-    """Merge new rows into a catalog, or a collection with its margins and indexes."""
-    from hats_import import AppendArguments
-
-    job = _job(options)
-    options["type_map"] = options["type_map"] or None
-    _run(AppendArguments(catalog, input_file_list=list(inputs), **options, **job), "Added")
-
-
 @click.command("margin")
 @click.argument("catalog")
 @click.option("--arcsec", type=float, required=True, help="The margin's width.")
@@ -185,7 +117,7 @@ def append_command(catalog: str, inputs: tuple[str, ...], **options: Any) -> Non
 )
 @_member_output
 @_overwrite
-@_job_options
+@job_options
 def margin_command(catalog: str, arcsec: float, is_default: bool, output: str | None, **options: Any) -> None:
     """Build a margin: for each tile, the rows just outside it."""
     from hats_core.write.spec import angle_name
@@ -211,7 +143,7 @@ def margin_command(catalog: str, arcsec: float, is_default: bool, output: str | 
 @click.option("--extra", metavar="COLS", callback=names, help="Columns that the index also carries.")
 @_member_output
 @_overwrite
-@_job_options
+@job_options
 def index_command(
     catalog: str, column: str, extra: list[str] | None, output: str | None, **options: Any
 ) -> None:
@@ -235,7 +167,7 @@ def _member_place(
     from hats_core.write.job import open_settled
     from hats_core.write.spec import member_name
 
-    job = _job(options) | {"overwrite": options["overwrite"]}
+    job = take_job(options) | {"overwrite": options["overwrite"]}
     job["storage_options"] = route_options(job["storage_options"], [output, catalog])
     if output:
         return _at(output, job) | {"input_catalog_path": catalog}, None

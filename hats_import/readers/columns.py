@@ -109,7 +109,9 @@ def _check_unit(
         )
 
 
-def check_against_target(headers: Sequence[InputFile], axes: Sequence[Axis], target: pa.Schema) -> None:
+def check_against_target(
+    headers: Sequence[InputFile], axes: Sequence[Axis], target: pa.Schema, optional: Sequence[str]
+) -> None:
     """Refuse files whose columns are not those of the catalog that they are to join."""
     wanted = [name for name in target.names if name != KEY_COLUMN]
     for source in headers:
@@ -119,7 +121,7 @@ def check_against_target(headers: Sequence[InputFile], axes: Sequence[Axis], tar
                 f"{source.location} has columns that the catalog lacks: {listed(extra)}. "
                 "Leave them out, with --drop-columns (drop_columns)."
             )
-        if missing := [name for name in wanted if name not in names]:
+        if missing := [name for name in wanted if name not in names and name not in optional]:
             raise DataError(
                 f"{source.location} lacks columns of the catalog: {listed(missing)}. Add them, empty "
                 "if need be."

@@ -59,7 +59,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
     headers = distinct_headers(sources)
     given = pa.schema(field for field in given if rules.selection.keeps(field.name))
     if spec.target_schema is not None:
-        check_against_target(headers, axes, spec.target_schema)
+        check_against_target(headers, axes, spec.target_schema, spec.optional_columns)
     notes = [
         *index_warnings,
         *found.warnings,

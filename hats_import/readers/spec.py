@@ -32,5 +32,6 @@ class InputSpec:
     encoding: str | None = None
     bad_rows: Literal["fail", "skip"] = "fail"
     target_schema: pa.Schema | None = None  # of the catalog that the rows will join
+    optional_columns: tuple[str, ...] = ()  # of that schema; they are null where a file lacks them
     exclude: tuple[Location, ...] = ()  # folders that are no input, though they lie inside an input folder
     storage_options: StorageOptions | None = None  # for the paths that index files list

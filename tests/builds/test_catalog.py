@@ -66,7 +66,8 @@ def test_properties_come_from_the_arguments_and_the_data(tmp_path):
         "obs_regime": "Optical",
     }
     assert {key: properties[key] for key in expected} == expected
-    size = sum(len(data) for name, data in snapshot(path).items() if "properties" not in name)
+    files = {name: data for name, data in snapshot(path).items() if "_versions" not in name}
+    size = sum(len(data) for name, data in files.items() if "properties" not in name)
     assert properties.size_kb == size // 1024
     assert (path / "properties").read_bytes() == (path / "hats.properties").read_bytes()
 

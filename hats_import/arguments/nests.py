@@ -1,0 +1,130 @@
+"""The arguments that turn tables of detections into nested columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from hats_core import checks
+from hats_core.errors import ArgumentError, listed
+from hats_core.storage import Location, PathLike
+from hats_import.arguments.inputs import InputArguments, as_paths
+from hats_import.readers import InputSpec, check_reader
+from hats_import.specs import NestingSpec, NestSpec
+
+
+@dataclass
+class NestArguments(InputArguments):
+    """Files of objects, and files of detections that belong to them.
+
+    Parameters
+    ----------
+    nest
+        For each nested column's name, the path or paths of its detections. `type_map`, `columns` and
+        `drop_columns` name their columns as ``"lc.mag"``.
+    nest_on
+        ``"OBJECT_COLUMN=DETECTION_COLUMN"``, the key that they share: one for all, or one for each.
+    nest_sort
+        The columns that order a curve, in each nested column that has them. ``"lc.mjd"`` is for one alone.
+    nest_reader, nest_table
+        As `file_reader` and `table`, for the detections: one for all, or a mapping by name.
+    """
+
+    _: KW_ONLY
+    nest: Mapping[str, PathLike | Sequence[PathLike]] | None = None
+    nest_on: str | Sequence[str] | None = None
+    nest_sort: str | Sequence[str] | None = None
+    nest_reader: Any = None
+    nest_table: str | int | Mapping[str, str | int] | None = None
+
+    def _nest_inputs(self) -> dict[str, list[PathLike]]:
+        if not isinstance(self.nest or {}, Mapping):
+            raise ArgumentError('nest maps a name to the files of its detections, as {"lc": "detections/"}.')
+        self.nest = inputs = {name: as_paths(paths) for name, paths in (self.nest or {}).items()}
+        for name, paths in inputs.items():
+            if not isinstance(name, str) or not re.fullmatch(r"\w+", name):
+                raise ArgumentError(
+                    f"A nested column's name may hold only letters, digits and _ but is {name!r}."
+                )
+            checks.require(f"The input of {name}", paths)
+        return inputs
+
+    def _paths(self) -> Sequence[PathLike | None]:
+        return [*super()._paths(), *(path for paths in self._nest_inputs().values() for path in paths)]
+
+    def _check(self) -> None:
+        super()._check()
+        if not self.nest:
+            names = ("nest_on", "nest_sort", "nest_reader", "nest_table")
+            checks.refuse("nothing is nested", **{name: getattr(self, name) is not None for name in names})
+        self._nesting_spec(())
+
+    def _nest_keys(self) -> dict[str, tuple[str, str]]:
+        names = list(self._nest_inputs())
+        given = [self.nest_on] if isinstance(self.nest_on, str) else list(self.nest_on or ())
+        if len(given) not in (0, 1, len(names)):
+            raise ArgumentError(
+                f"Give --nest-on (nest_on) once for all of {listed(names)}, or once for each in turn."
+            )
+        keys = {}
+        for name, text in zip(names, given * len(names), strict=False):
+            left, _, right = str(text).partition("=")
+            if not isinstance(text, str) or not left or ("=" in text and not right):
+                raise ArgumentError(
+                    f"Write --nest-on (nest_on) as OBJECT_COLUMN=DETECTION_COLUMN, not {text!r}."
+                )
+            keys[name] = (left, right or left)
+        return keys
+
+    def _for_nest(self, argument: str, name: str) -> Any:
+        if not isinstance(value := getattr(self, argument), Mapping):
+            return value
+        if unknown := set(value) - set(self._nest_inputs()):
+            raise ArgumentError(f"{argument} names {listed(unknown)}, which nest does not.")
+        return value.get(name)
+
+    def _select(self, spec: InputSpec, nest: str | None) -> InputSpec:
+        """With only the settings for one nested column's fields, or else for the objects' columns."""
+        prefixes = tuple(f"{name}." for name in self._nest_inputs())
+
+        def own(names: Iterable[str]) -> dict[str, str]:
+            plain = {name: name for name in names if not name.startswith(prefixes)}
+            if nest is None:
+                return plain
+            named = {name: name.removeprefix(f"{nest}.") for name in names if name.startswith(f"{nest}.")}
+            return named if spec.paths else named | plain
+
+        types = spec.type_map or {}
+        return replace(
+            spec,
+            columns=tuple(own(spec.columns).values()) or None if spec.columns else spec.columns,
+            drop_columns=tuple(own(spec.drop_columns).values()),
+            type_map={name: types[given] for given, name in own(types).items()} or None,
+        )
+
+    def _object_spec(self, exclude: tuple[Location, ...]) -> InputSpec:
+        return self._select(self._input_spec(exclude), None)
+
+    def _nesting_spec(self, exclude: tuple[Location, ...]) -> NestingSpec:
+        """Where there are no objects to read, the settings of the input are the detections'."""
+        whole, keys, nests = self._input_spec(exclude), self._nest_keys(), []
+        for name, paths in self._nest_inputs().items():
+            spec = self._select(whole, name)
+            if whole.paths:
+                spec = replace(spec, reader=None, table=None, schema_file=None)
+            reader, table = self._for_nest("nest_reader", name), self._for_nest("nest_table", name)
+            check_reader(reader)
+            spec = replace(
+                spec,
+                paths=tuple(map(self._locate, paths)),
+                reader=spec.reader if reader is None else reader,
+                table=spec.table if table is None else table,
+                has_positions=False,
+                ra_column=None,
+                dec_column=None,
+                use_healpix_29=False,
+            )
+            nests.append(NestSpec(name, spec, keys.get(name)))
+        return NestingSpec(tuple(nests), checks.column_names("nest_sort", self.nest_sort))

@@ -1,0 +1,42 @@
+"""Keep the rows that a build sets aside, each kind in a file of its own beside the catalog."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import pyarrow as pa
+
+from hats_core.errors import HatsWarning
+from hats_core.format import layout
+from hats_core.format.parquet_writer import write_parquet
+from hats_core.write.job import Job
+
+
+@dataclass(frozen=True)
+class RejectedRows:
+    kind: str  #: such as "Rows with no valid position"
+    rows: int
+    read: Callable[[], Iterator[pa.Table]]
+
+
+def keep_rejected(job: Job, rejected: Iterable[RejectedRows], *, beside_older: bool = False) -> None:
+    """With `beside_older`, the files of earlier builds stay."""
+    root = job.publication.root
+    paths = (
+        path
+        for path in map(layout.rejected_rows_path, count(1))
+        if not (beside_older and (root / path).exists())
+    )
+    for each, path in zip((each for each in rejected if each.rows), paths, strict=False):
+        write_parquet(job.publication.destination().add(path), next(each.read()).schema, each.read())
+        warnings.warn(f"{each.kind} ({each.rows:,}) are in {root / path}.", HatsWarning, stacklevel=2)
+
+
+def warn_of_rejected(rejected: Iterable[RejectedRows]) -> None:
+    """For a build that changes nothing, and so writes no file."""
+    for each in rejected:
+        if each.rows:
+            warnings.warn(f"{each.kind} ({each.rows:,}) were passed over.", HatsWarning, stacklevel=2)
