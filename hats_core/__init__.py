@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         to_association,
     )
     from hats_core.sky.pixels import Pixel
-    from hats_core.upkeep import Pruned, Version, history, prune, rollback
+    from hats_core.upkeep import Copied, Pruned, Version, copy_catalog, history, prune, rollback, set_metadata
     from hats_core.verification import verify
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
     "CatalogExistsError",
     "ColumnError",
     "ConeSearch",
+    "Copied",
     "DataError",
     "HatsError",
     "HatsWarning",
@@ -66,6 +67,7 @@ __all__ = [
     "Version",
     "VersionError",
     "__version__",
+    "copy_catalog",
     "from_astropy",
     "from_dataframe",
     "history",
@@ -73,6 +75,7 @@ __all__ = [
     "prune",
     "read_hats",
     "rollback",
+    "set_metadata",
     "to_association",
     "verify",
 ]
@@ -95,6 +98,7 @@ _HOMES = {
     "to_association": "query",
     "verify": "verification",
     **dict.fromkeys(["Pruned", "Version", "history", "prune", "rollback"], "upkeep"),
+    **dict.fromkeys(["Copied", "copy_catalog", "set_metadata"], "upkeep"),
 }
 _PUBLIC_MODULES = ("execution", "plot")
 

@@ -5,7 +5,7 @@ Field numbers are those of `parquet.thrift`. Thrift's own decoder skips the othe
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from types import SimpleNamespace
@@ -182,6 +182,15 @@ class _GroupSize(Record):
     rows: int = _field(3, TType.I64)
 
 
+class _KeyValue(Record):
+    key: bytes = _field(1, TType.STRING)
+    value: bytes | None = _field(2, TType.STRING)
+
+
+class _KeyValues(Record):
+    pairs: Sequence[_KeyValue] = _field(1, _KeyValue, many=True)
+
+
 class Footer:
     """A footer as stored, without the eight bytes that end a file. A row group is decoded when asked for."""
 
@@ -219,5 +228,24 @@ class Footer:
         """The end of a file with the same schema and these row groups."""
         # Without the field's header and the record's end.
         listed = _NewRowGroups(groups=groups).encode()[1:-1]
-        footer = b"".join([self._data[: self._start], listed, self._data[self._end :]])
-        return footer + len(footer).to_bytes(4, "little") + b"PAR1"
+        return _ending(self._data[: self._start], listed, self._data[self._end :])
+
+    def with_keys(self, keys: Mapping[bytes, bytes]) -> bytes:
+        """The end of the same file with these keys set in its metadata, the field after the row groups."""
+        rest, pairs = self._data[self._end :], {}
+        with _decoding(rest) as protocol:
+            protocol.readStructBegin()
+            # A field's header gives its number as a step from the one before, in its upper four bits.
+            if protocol.readFieldBegin()[1:] == (TType.LIST, 1):
+                for _ in range(protocol.readListBegin()[1]):
+                    (pair := _KeyValue()).read(protocol)
+                    pairs[pair.key] = pair.value
+                rest = rest[protocol.trans.cstringio_buf.tell() :]
+            elif rest[0] >> 4:
+                rest = bytes([rest[0] - (1 << 4)]) + rest[1:]
+        listed = [_KeyValue(key=key, value=value) for key, value in {**pairs, **keys}.items()]
+        return _ending(self._data[: self._end], _KeyValues(pairs=listed).encode()[:-1], rest)
+
+
+def _ending(*pieces: bytes) -> bytes:
+    return b"".join([*pieces, sum(map(len, pieces)).to_bytes(4, "little"), b"PAR1"])

@@ -47,11 +47,13 @@ def for_storage(schema: pa.Schema) -> pa.Schema:
     return schema.with_metadata({VERSION_KEY: "1.0", CONTENT_KEY: content})
 
 
+def as_xml_text(text: str) -> str:
+    return _NOT_XML.sub(" ", text)
+
+
 def votable_field(field: pa.Field) -> ElementTree.Element:
     """The `FIELD` that describes a column."""
-    texts = {
-        key: _NOT_XML.sub(" ", text) for key, text in {"name": field.name, **field_meaning(field)}.items()
-    }
+    texts = {key: as_xml_text(text) for key, text in {"name": field.name, **field_meaning(field)}.items()}
     description = texts.pop("description", None)
     element = ElementTree.Element("FIELD", texts | _votable_type(field.type))
     if description:

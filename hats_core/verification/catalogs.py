@@ -7,7 +7,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from hats_core.convert.columns import column_paths
-from hats_core.dataset import StoredCollection, StoredTable, find_properties, open_table
+from hats_core.dataset import StoredCollection, StoredTable, find_properties, open_stored, open_table
+from hats_core.dataset.opening import check_version, find_root, read_snapshot
+from hats_core.dataset.snapshot import Snapshot
+from hats_core.dataset.version_folder import VersionFolder
 from hats_core.errors import AccessError, ArgumentError, HatsError, listed
 from hats_core.execution import Executor, Progress, Resources, open_executor, progress_bars
 from hats_core.format import layout
@@ -20,6 +23,7 @@ from hats_core.verification.margins import check_margin
 from hats_core.verification.properties import usable_properties
 from hats_core.verification.report import Report
 from hats_core.verification.tables import CheckedTable, check_table
+from hats_core.verification.versions import check_manifests, check_versions
 
 _COMPARISONS = {"margin": check_margin, "index": check_index}
 
@@ -31,6 +35,7 @@ class Scope:
     quick: bool = False
     primary: Location | None = None  #: the catalog of a margin or an index that stands alone
     check_metadata: bool = False  #: whether schemas must agree in their metadata too
+    version: int | None = None
 
 
 def verify(
@@ -38,6 +43,7 @@ def verify(
     *,
     quick: bool = False,
     primary: PathLike | None = None,
+    version: int | None = None,
     storage_options: StorageOptions | None = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
@@ -55,6 +61,8 @@ def verify(
     primary : path or URL, optional
         The catalog that a margin or an index at `path` was made from. By default it is looked for beside
         `path`, and then where the properties say.
+    version : int, optional
+        One that `history` lists; by default the files as they are.
     storage_options : mapping, optional
         Options for fsspec.
     workers, memory_limit, ray_address : optional
@@ -73,7 +81,7 @@ def verify(
         If a remote store cannot be reached, which says nothing about the catalog.
     """
     options = route_options(storage_options, [path, primary])
-    scope = Scope(quick, None if primary is None else Location.of(primary, options))
+    scope = Scope(quick, None if primary is None else Location.of(primary, options), version=version)
     location, resources = Location.of(path, options), Resources(workers, memory_limit, ray_address)
     bars = progress_bars(delay=1) if progress_bar else nullcontext()
     with open_executor(resources) as executor, bars as progress:
@@ -86,11 +94,27 @@ def verify_on(
     """`verify`, on an executor that the caller has opened."""
     root = location.parent if location.name.endswith(".properties") else location
     inspection = Inspection(root, executor, progress, scope.quick, scope.check_metadata)
-    main = _Walk(inspection).check(location, scope.primary)
+    earlier = None if scope.version is None else _find_earlier(location, scope.version)
+    main = None
+    if earlier is None:
+        main = _Walk(inspection).check(location, scope.primary)
+        check_versions(inspection)
+    elif check_manifests(inspection, earlier):
+        main = _Walk(inspection).check(VersionFolder.of_snapshot(earlier), scope.primary)
     if scope.quick:
         skipped = "pages, positions, the cells of sky maps, and the contents of margins and indexes"
         inspection.skip("data", root, f"A quick check reads no rows, and so leaves out {skipped}.")
     return inspection.report(main.rows if main else None)
+
+
+def _find_earlier(location: Location, version: int) -> Snapshot | None:
+    """A version's record, unless that version is the current one."""
+    version, current = check_version(version), open_stored(location)
+    if version == current.version:
+        return None
+    if (root := find_root(current)) != current.location:
+        raise ArgumentError(f"{location} is a member of a collection, whose versions cover it. Give {root}.")
+    return read_snapshot(root, version, current.version)
 
 
 class _Walk:

@@ -60,9 +60,11 @@ def _is_sound(properties: Properties, name: str) -> bool:
     return value is None or name not in _RANGES or _RANGES[name][0] <= value <= _RANGES[name][1]
 
 
-def check_legacy_copy(inspection: Inspection, file: Location, properties: Properties) -> None:
+def check_legacy_copy(
+    inspection: Inspection, folder: Location, file: Location, properties: Properties
+) -> None:
     """Older readers open `properties`, which must not tell of another table."""
-    legacy = file.parent / layout.LEGACY_PROPERTIES
+    legacy = folder / layout.LEGACY_PROPERTIES
     with guarded(inspection.faults, "properties", legacy), suppress(NotFoundError, AccessError):
         copy = Properties.from_bytes(legacy.read_bytes(), str(legacy))
         if differing := [key for key in _KEYS.values() if copy.get(key) != properties.get(key)]:

@@ -63,7 +63,7 @@ class CheckedTable(StoredTable):
 
 def check_table(inspection: Inspection, opened: StoredTable) -> CheckedTable:
     file = stated.properties_file(opened.location)
-    stated.check_legacy_copy(inspection, file, opened.properties)
+    stated.check_legacy_copy(inspection, opened.location, file, opened.properties)
     properties = stated.usable_properties(inspection, file, opened.properties)
     inventory = take_inventory(inspection, StoredTable(opened.location, properties))
     table = CheckedTable(opened.location, properties, inventory, {})

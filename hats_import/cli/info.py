@@ -1,4 +1,4 @@
-"""`hats info`: what a catalog holds, from its properties, its partition list and its schema alone."""
+"""`hats info`: what a catalog holds, from its metadata alone."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hats_core.errors import HatsError, printable
-from hats_import.cli.options import storage_option
+from hats_core.errors import HatsError, counted, printable
+from hats_import.cli.options import storage_option, version_option
 from hats_import.cli.text import aligned
 
 if TYPE_CHECKING:
@@ -22,17 +22,35 @@ _COLUMN_FACTS = ("name", "type", "unit", "ucd", "description")
 @click.command("info")
 @click.argument("catalog")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every property.")
+@version_option
 @storage_option
-def info_command(catalog: str, as_json: bool, storage_options: dict[str, Any] | None) -> None:
-    """Show a catalog's size, tiles, members, provenance and columns."""
+def info_command(
+    catalog: str, as_json: bool, version: int | None, storage_options: dict[str, Any] | None
+) -> None:
+    """Show a catalog's size, tiles, versions, members, provenance and columns."""
     from hats_core.dataset import StoredCollection, open_stored
 
     try:
-        stored = open_stored(catalog, storage_options)
+        stored = open_stored(catalog, storage_options, version=version)
         facts = _collection_facts(stored) if isinstance(stored, StoredCollection) else _table_facts(stored)
+        facts |= _history_facts(stored if version is None else open_stored(catalog, storage_options), stored)
     except HatsError as error:  # its message may quote the catalog
         raise type(error)(printable(str(error))) from None
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))
+
+
+def _history_facts(
+    current: StoredTable | StoredCollection, shown: StoredTable | StoredCollection
+) -> dict[str, Any]:
+    from hats_core.dataset.opening import find_root
+    from hats_core.upkeep.versions import list_versions, measure_history
+
+    return {
+        "version": shown.version,
+        "current_version": current.version,
+        "kept_versions": len(list_versions(current)),
+        "history_bytes": measure_history(find_root(current)),
+    }
 
 
 def _table_facts(table: StoredTable) -> dict[str, Any]:
@@ -103,12 +121,17 @@ def _summary(facts: dict[str, Any]) -> dict[str, str | None]:
     properties, rows, tiles = Properties(facts["properties"]), facts["rows"], facts["tiles"]
     orders = ", ".join(f"{count:,} of order {order}" for order, count in facts["tiles_by_order"].items())
     joined = f"{properties.primary_column} to {properties.join_column} of {properties.join_table}"
+    earlier, cost = facts["kept_versions"] - 1, facts["history_bytes"]
+    kept = counted(earlier, "earlier version") + (f" in {format_size(cost)}" if cost else "")
+    later = "" if facts["version"] == facts["current_version"] else f" (now {facts['current_version']})"
     return {
         "Path": facts["path"],
         "Rows": "not stated" if rows is None else f"{rows:,}",
         "Tiles": None if tiles is None else f"{tiles:,}" + (f" ({orders})" if orders else ""),
         "Sky": f"{100 * facts['sky_fraction']:.3g}% is in tiles" if tiles else None,
         "Size": facts["size_bytes"] and format_size(facts["size_bytes"]),
+        "Version": f"{facts['version']}{later}",
+        "History": f"{kept}, which `hats prune` frees" if earlier or cost else None,
         "Positions": properties.ra_column and f"{properties.ra_column}, {properties.dec_column}",
         "Made from": None if facts["members"] else properties.primary_table,
         "Margin": properties.margin_arcsec and f"{properties.margin_arcsec:g} arcsec",

@@ -48,6 +48,13 @@ storage_option = click.option(
     help='Options for fsspec, such as {"anon": true}.',
 )
 
+version_option = click.option(
+    "--version",
+    type=int,
+    metavar="N",
+    help="A version that `hats history` lists.  [default: the current one]",
+)
+
 #: Passes `ray_address`, `workers`, `memory_limit`, `tmp_dir`, `storage_options` and `quiet`.
 compute_options = together(
     click.option(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hats_core.errors import ArgumentError, counted, printable
-from hats_import.cli.options import compute_options, names, together
+from hats_import.cli.options import compute_options, names, together, version_option
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -63,10 +63,11 @@ _selection_options = together(
 
 @click.command("query")
 @click.argument("catalog")
+@version_option
 @_selection_options
 def query_command(catalog: str, **flags: Any) -> None:
     """Select rows and columns of a catalog."""
-    (opened,) = _opened([catalog], flags)
+    (opened,) = _opened([catalog], [flags.pop("version")], flags)
     flags["columns"] = flags["columns"] or _default_columns(opened, opened.columns)
     _deliver(opened, **flags)
 
@@ -89,13 +90,15 @@ def query_command(catalog: str, **flags: Any) -> None:
     help="Which rows with no partner stay.",
 )
 @click.option("--one-to-one", is_flag=True, help="Only pairs in which each row is the other's nearest.")
+@click.option("--version", type=int, metavar="N", help="The version of LEFT.  [default: the current one]")
+@click.option("--right-version", type=int, metavar="N", help="The version of RIGHT.")
 @_selection_options
 def crossmatch_command(left: str, right: str, neighbors: str, **flags: Any) -> None:
     """Match two catalogs by position.
 
     Columns whose names clash get their catalog's name as a suffix, and --where and --columns use those names.
     """
-    first, second = _opened([left, right], flags)
+    first, second = _opened([left, right], [flags.pop("version"), flags.pop("right_version")], flags)
     match = first.crossmatch(
         second,
         radius_arcsec=flags.pop("radius"),
@@ -113,13 +116,16 @@ def crossmatch_command(left: str, right: str, neighbors: str, **flags: Any) -> N
     _deliver(match, **flags)
 
 
-def _opened(paths: list[str], flags: dict[str, Any]) -> list[Catalog]:
+def _opened(paths: list[str], versions: list[int | None], flags: dict[str, Any]) -> list[Catalog]:
     """With all columns, so that any may be named."""
     from hats_core import open_catalog
     from hats_core.storage import route_options
 
     flags["storage_options"] = route_options(flags["storage_options"], [*paths, flags["output"]])
-    return [open_catalog(path, columns="all", storage_options=flags["storage_options"]) for path in paths]
+    return [
+        open_catalog(path, columns="all", storage_options=flags["storage_options"], version=version)
+        for path, version in zip(paths, versions, strict=True)
+    ]
 
 
 def _default_columns(catalog: Catalog, new_names: list[str]) -> list[str]:

@@ -9,6 +9,8 @@ import hats_core
 from hats_import import AppendArguments, CollectionArguments, pipeline
 from tests.support.surveys import survey
 
+RELEASED = Path(__file__).parents[1] / "released/ecb9f1e/catalogs"
+
 
 def ids_of(catalog):
     return sorted(catalog.to_arrow()["id"].to_pylist())

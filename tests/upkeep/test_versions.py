@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -12,10 +11,8 @@ from hats_core.dataset.lock import OutputLock
 from hats_core.storage import Location
 from hats_import.cli import main
 from tests.support.catalogs import imported, snapshot
-from tests.support.living import Living, ids_of, published
+from tests.support.living import RELEASED, Living, ids_of, published
 from tests.support.surveys import survey
-
-RELEASED = Path(__file__).parents[1] / "released/ecb9f1e/catalogs"
 
 
 def test_history_lists_each_change(sky, web, capsys):
