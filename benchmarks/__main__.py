@@ -4,13 +4,29 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import growth, imports, memory, queries
+from benchmarks import growth, imports, memory, queries, summaries
 from benchmarks.measure import ROOT
 from benchmarks.setting import Setting
 from hats_core.execution.resources import machine_cores, machine_memory
 
-SUITES = {"imports": imports.run, "queries": queries.run, "memory": memory.run, "growth": growth.run}
-ROWS = [*imports.CASES, "floor", *queries.CASES, *memory.SHAPES, "jobs", "rows", "planner", "append"]
+SUITES = {
+    "imports": imports.run,
+    "queries": queries.run,
+    "summaries": summaries.run,
+    "memory": memory.run,
+    "growth": growth.run,
+}
+ROWS = [
+    *imports.CASES,
+    "floor",
+    *queries.CASES,
+    *summaries.CASES,
+    *memory.SHAPES,
+    "jobs",
+    "rows",
+    "planner",
+    "append",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default the first two")

@@ -79,6 +79,7 @@ def test_the_reference_page_names_every_public_name_and_flag():
         ("read_partitions.py out/gaia", f"Brightest: {{'id': {STARS.sort_by('mag')['id'][0]},"),
         ("crossmatch.py out/ztf out/gaia", "pairs, a median of 0.1"),
         ("light_curves.py out", "500 stars have"),
+        ("summaries.py out 2000", "absolute_median"),
     ],
 )
 def test_examples(command, printed, folder, monkeypatch, capsys):

@@ -58,6 +58,14 @@ def may_pass(conditions: Iterable[Node], statistics: Mapping[str, Statistics], c
     return kept
 
 
+def find_bounds(
+    node: Node, statistics: Mapping[str, Statistics], count: int
+) -> tuple[pa.Array, pa.Array] | None:
+    """Bounds on a node's values in each block, with text as bytes and null where they are unknown."""
+    span = _Judge(statistics, count).find_span(node)
+    return span and (span.least, span.greatest)
+
+
 def _may(function: str, left: pa.Array, right: pa.Array) -> Mask:
     return to_mask(pc.call_function(function, [left, right]), unknown=True)
 
@@ -92,7 +100,7 @@ class _Judge:
             return self._find_nulls(arguments[0])
         if isinstance(node, Call) and function in ("less", "less_equal", "equal", "isin", "starts_with"):
             found = self._compare(node)
-        elif span := self._find_span(node):
+        elif span := self.find_span(node):
             true, false = to_mask(span.greatest, unknown=True), ~to_mask(span.least)
             found = true & ~span.all_null, false & ~span.all_null
         else:
@@ -112,7 +120,7 @@ class _Judge:
         return (known.null_counts == known.row_counts) & (known.null_counts >= 0)
 
     def _compare(self, node: Call) -> tuple[Mask, Mask] | None:
-        if not (a := self._find_span(node.arguments[0])):
+        if not (a := self.find_span(node.arguments[0])):
             return None
         false, all_null = self._everywhere, a.all_null
         if node.function == "isin":
@@ -125,7 +133,7 @@ class _Judge:
                 make_constant(each, pa.large_binary()).scalar for each in (prefix, prefix + b"\xff")
             )
             true = _may("less_equal", first, a.greatest) & _may("less", a.least, last)
-        elif not (b := self._find_span(node.arguments[1])):
+        elif not (b := self.find_span(node.arguments[1])):
             return None
         else:
             all_null = all_null | b.all_null
@@ -139,7 +147,7 @@ class _Judge:
             false = self._everywhere
         return true & ~all_null, false & ~all_null
 
-    def _find_span(self, node: Node) -> _Span | None:
+    def find_span(self, node: Node) -> _Span | None:
         if node.reductions or pa.types.is_nested(plain_type(node.type)):
             return None
         try:
@@ -171,7 +179,7 @@ class _Judge:
         function = node.function.removesuffix("_checked")
         if function not in ("cast", "negate", "abs", "add", "subtract", "multiply"):
             return None
-        spans = [span for each in node.arguments if (span := self._find_span(each))]
+        spans = [span for each in node.arguments if (span := self.find_span(each))]
         if len(spans) < len(node.arguments):
             return None
         a, b = spans[0], spans[-1]

@@ -21,6 +21,7 @@ def plot_histogram(
     counts: npt.ArrayLike,
     *edges: npt.ArrayLike,
     names: Sequence[str] = (),
+    counted: str = "Rows",
     log: bool = False,
     title: str | None = None,
     **options: Any,
@@ -33,6 +34,8 @@ def plot_histogram(
         As `numpy.histogram` or `numpy.histogram2d` returns them.
     names
         What each column's axis is called.
+    counted
+        What the axis or the colour bar of the counts is called.
     log
         Show the counts on a logarithmic scale.
     title, **options
@@ -69,11 +72,11 @@ def plot_histogram(
         image = np.ma.masked_equal(heights.T, 0)
         mesh = ax.pcolormesh(*bounds, image, **{"rasterized": True, **colouring, **chosen.style})
         if chosen.cbar:
-            add_colour_bar(ax, mesh, chosen.style.get("label", "Rows"))
+            add_colour_bar(ax, mesh, chosen.style.get("label", counted))
     else:
         usual = {} if {"facecolor", "edgecolor"} & set(chosen.style) else {"color": USUAL_COLOUR}
         steps = ax.stairs(heights, bounds[0], **{"fill": True, **usual, **chosen.style})
-        ax.set_ylabel("Rows")
+        ax.set_ylabel(printable(counted), **AS_TYPED)
         if log and (heights > 0).any():
             ax.set_yscale("log")
         if chosen.style.get("label"):

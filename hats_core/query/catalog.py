@@ -32,11 +32,13 @@ from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges
 from hats_core.storage import PathLike, StorageOptions
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     from nested_pandas import NestedFrame
 
     from hats_core.query.api.outputs import WriteOptions
     from hats_core.query.api.pictures import Pictures
+    from hats_core.query.api.summaries import Summaries
 
 
 class Catalog:
@@ -761,31 +763,136 @@ class Catalog:
 
     # ---- Summaries ----
 
+    @property
+    def _summaries(self) -> Summaries:
+        from hats_core.query.api.summaries import Summaries
+
+        return Summaries(self._plan, self._origin)
+
     def aggregate(
         self,
-        functions: str | Mapping[str, str | Sequence[str]] = "count",
+        functions: str | Mapping[str, str | float | Sequence[str | float]] = "count",
         *,
-        by: str | Sequence[str] | None = None,
+        by: str | Lazy | Sequence[str | Lazy] | None = None,
         **options: Unpack[RunOptions],
     ) -> pd.DataFrame:
         """Summarise columns in parallel, without gathering their rows.
 
         Parameters
         ----------
-        functions
-            For each column or ``nest.field``, one or more of ``count``, ``sum``, ``min``, ``max`` and
-            ``mean``, which pass over nulls and NaN. ``"count"`` alone, or ``{"*": "count"}``, counts rows.
-        by
-            Columns to group by. The rows with a missing value there form a group too.
+        functions : dict or "count"
+            For each column, ``nest.field`` or expression, one or more of ``count``, ``sum``, ``min``,
+            ``max``, ``mean``, ``std``, ``var``, ``median`` and quantiles such as 0.9, which pass over nulls
+            and NaN. ``"count"`` alone, or ``{"*": "count"}``, counts rows. A quantile is exact for up to
+            65,536 distinct values in a group, and close beyond that.
+        by : str or list of str, optional
+            Columns, fields or expressions to group by. The rows with a missing value form a group too.
+        **options
+            Those of `compute`.
 
         Returns
         -------
         pandas.DataFrame
             A row for each group, sorted, with the `by` columns and then ones like ``mag_mean``.
-        """
-        from hats_core.query.runtime.aggregation import Aggregation
 
-        return to_frame(Aggregation.of(functions, by, self._plan.shape.schema).run(self._plan, options))
+        Examples
+        --------
+        >>> ztf.aggregate({"*": "count", "lc.mag": ["median", "std"]}, by="lc.band")
+        """
+        return to_frame(self._summaries.aggregate(functions, by, options))
+
+    def histogram(
+        self,
+        *columns: str | Lazy,
+        bins: Any = 10,
+        range: Any = None,
+        weights: str | Lazy | None = None,
+        **options: Unpack[RunOptions],
+    ) -> tuple[np.ndarray, ...]:
+        """Count the rows in bins of one value or two.
+
+        Parameters
+        ----------
+        *columns : str or lazy column
+            One or two columns, ``nest.field`` names or expressions.
+        bins, range
+            As for `numpy.histogram` or `numpy.histogram2d`. Without a range, finding one may take a pass.
+        weights : str or lazy column, optional
+            Sum this instead of counting.
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        tuple of numpy.ndarray
+            The counts, and the edges for each column.
+
+        Examples
+        --------
+        >>> counts, edges = gaia.histogram("mag", bins=50, range=(10, 22))
+        >>> counts, colours, mags = gaia.histogram("bp - rp", "mag", bins=200)
+        """
+        counts, edges = self._summaries.histogram(columns, bins, range, weights, options)
+        return counts, *edges
+
+    def sky_map(
+        self,
+        column: str | Lazy | None = None,
+        function: str | None = None,
+        order: int = 6,
+        **options: Unpack[RunOptions],
+    ) -> np.ndarray:
+        """Summarise the rows in each HEALPix cell.
+
+        Parameters
+        ----------
+        column : str or lazy column, optional
+            A column, ``nest.field`` or expression. Without one, rows are counted.
+        function : {"mean", "count", "sum", "min", "max"}, optional
+        order : int, default 6
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        numpy.ndarray
+            ``12 * 4**order`` values in nested order. An empty cell has the count 0, and otherwise NaN.
+
+        Examples
+        --------
+        >>> gaia.sky_map("parallax", "mean", order=6)
+        """
+        return self._summaries.sky_map(column, function, order, options)
+
+    def nsmallest(
+        self, n: int, columns: str | Lazy | Sequence[str | Lazy], **options: Unpack[RunOptions]
+    ) -> NestedFrame:
+        """Find the rows with the least values, skipping the tiles whose statistics rule them out.
+
+        Parameters
+        ----------
+        n : int
+        columns : str, lazy column, or a list of them
+            Columns or expressions. Later ones break ties, and then sky order. Nulls and NaN are passed over.
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+            The least first.
+
+        Examples
+        --------
+        >>> gaia.nsmallest(10, "mag")
+        """
+        return self._framed(self._summaries.rank(n, columns, options, descending=False))
+
+    def nlargest(
+        self, n: int, columns: str | Lazy | Sequence[str | Lazy], **options: Unpack[RunOptions]
+    ) -> NestedFrame:
+        """As `nsmallest`, but the rows with the greatest values, the greatest first."""
+        return self._framed(self._summaries.rank(n, columns, options, descending=True))
 
     # ---- Writing ----
 
@@ -964,6 +1071,41 @@ class Catalog:
         >>> figure, ax = gaia.plot_points(center=(56.75, 24.12), fov=2, color_col="parallax")
         """
         return self._pictures.points((ra_column, dec_column), color_col, options)
+
+    def plot_sky_map(
+        self, column: str | Lazy | None = None, function: str | None = None, order: int = 6, **options: Any
+    ) -> tuple[Any, Any]:
+        """Draw `sky_map`. The other options and the result are those of `plot_density`."""
+        return self._pictures.sky_map(column, function, order, options)
+
+    def plot_histogram(
+        self,
+        *columns: str | Lazy,
+        bins: Any = 100,
+        range: Any = None,
+        weights: str | Lazy | None = None,
+        **options: Any,
+    ) -> tuple[Any, Any]:
+        """Draw `histogram`: steps for one column, and an image for two.
+
+        Parameters
+        ----------
+        *columns, bins, range, weights
+            As in `histogram`. An axis runs backward if its range has the greater value first.
+        log : bool, default False
+            Show the counts on a logarithmic scale.
+        **options
+            `title`, `ax`, and those of Matplotlib and of `compute`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure, matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> gaia.plot_histogram("bp - rp", "mag", range=[(-1, 4), (21, 5)], log=True)
+        """
+        return self._pictures.histogram(columns, bins, range, weights, options)
 
 
 def _side(catalog: Catalog) -> Side:

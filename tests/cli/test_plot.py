@@ -37,6 +37,10 @@ def test_each_choice_gives_another_picture(plot, tmp_path):
         "--color-by mag --cone 0 0 7200",
         "--where 'mag < 18'",
         "--frame galactic --projection AIT",
+        "--histogram mag --bins 20 --log --weights ra",
+        "--histogram dec --histogram 'mag + 1' --bins 9 --range -90 90 --range 25 10",
+        "--sky-map mag --function max --order 2",
+        "--sky-map * --order 2",
     ]
     for number, flags in enumerate(choices):
         plot(f"-o {number}.png {flags}")
@@ -69,6 +73,11 @@ def test_a_file_is_replaced_only_on_request(plot, tmp_path):
         ("-o map.png --kind pixels --color-by mag", "", 2, "map of points"),
         ("-o map.png --kind coverage --cmap magma", "", 2, "--cmap"),
         ("-o map.png --kind pixels --where 'mag < 18'", "", 2, "reads no rows"),
+        ("-o map.png --histogram mag --sky-map mag", "", 2, "Give one"),
+        ("-o map.png --histogram mag --fov 3", "", 2, "--fov does not apply"),
+        ("-o map.png --bins 3", "", 2, "--bins does not apply"),
+        ("-o map.png --histogram mag --histogram ra --range 1 2", "", 2, "once for each"),
+        ("-o map.png --sky-map kind", "", 2, "needs numbers"),
         ("-o map.png --fov 0", "", 2, "positive angle"),
         ("-o map.png", "sky_id", 2, "is an index"),
         ("-o map.png", "absent", 1, "no HATS catalog"),

@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 
 import hats_core
@@ -22,10 +23,23 @@ def test_ray_gives_what_threads_give(tables, variants, tmp_path):
         left.id_search({"id": tables[0]["id"][:300]}).join_nested(held, "id", "id"),
     ]
     expected, counts = [chain.compute() for chain in chains], left.aggregate(by="kind")
+
+    def summarise():
+        cut = left[left["mag"] > left["mag"].median()].assign(twice="2 * mag")
+        spreads = cut.aggregate({"twice": ["std", 0.9]}, by="id % 3").to_numpy(float)
+        return (
+            *cut.histogram("twice", "dec"),
+            cut.sky_map("twice"),
+            cut.nlargest(5, "twice")["id"].tolist(),
+            spreads,
+        )
+
+    summaries = summarise()
     with open_executor(Resources(workers=2, ray_address="local")):
         for chain, frame in zip(chains, expected, strict=True):
             assert len(frame) > 50 and chain.compute().equals(frame)
         assert left.aggregate(by="kind").equals(counts)
+        np.testing.assert_equal(summarise(), summaries)
         processes = left.map_partitions(with_process).to_reader().read_all()["process"].to_pylist()
         assert processes and os.getpid() not in processes
         with pytest.raises(ArgumentError, match="moved rows"):

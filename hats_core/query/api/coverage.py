@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hats_core.arrays import Ints
+from hats_core.format.skymap import SkyMap
 from hats_core.query.api.origin import Origin
 from hats_core.query.plan.base import Plan
 from hats_core.sky.healpix import KEY_ORDER
@@ -23,6 +24,15 @@ def covered_ranges(plan: Plan, origin: Origin) -> Ints:
         occupied = origin.table.skymap.read()
         return intersect(plan.cover, cells_to_ranges(occupied.cells, occupied.order))
     return plan.cover
+
+
+def stored_counts(plan: Plan, origin: Origin) -> SkyMap | None:
+    """The stored sky map, if it is that of these very rows."""
+    if origin.keeps_all_rows(plan) and origin.table and origin.table.skymap:
+        stored = origin.table.skymap.read()
+        if stored.counts.sum() == origin.properties.total_rows:
+            return stored
+    return None
 
 
 def covering_moc(plan: Plan, origin: Origin) -> Any:

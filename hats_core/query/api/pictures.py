@@ -1,8 +1,8 @@
-"""A catalog's maps, for which no more is read than the view shows."""
+"""A catalog's pictures, for which no more is read than the view shows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,9 @@ from hats_core.plot.axes import current_map, fixed_view, frame_of_map
 from hats_core.plot.maps import plot_region
 from hats_core.plot.options import MAP, Options
 from hats_core.plot.points import has_values_for_each_point
-from hats_core.query.api.coverage import covered_ranges
+from hats_core.query.api.coverage import covered_ranges, stored_counts
 from hats_core.query.api.origin import Origin
+from hats_core.query.api.summaries import Summaries, choose_map_function, name_value
 from hats_core.query.plan.base import Plan, Request
 from hats_core.query.plan.steps import WholeTiles, Within
 from hats_core.query.runtime.running import RunOptions, Task, running
@@ -67,7 +68,7 @@ class Pictures:
             self._cone_in_view(options),
             options.get("order"),
         )
-        stored = _stored_counts(self.plan, self.origin)
+        stored = stored_counts(self.plan, self.origin)
         if stored and (
             not cone
             or order in range(stored.order + 1)
@@ -95,6 +96,46 @@ class Pictures:
         if colours:
             options = {"values": colours[0], "label": colour, **options}
         return self.draw(plot.plot_points, ra, dec, **options)
+
+    def sky_map(self, column: Any, function: str | None, order: int, options: dict[str, Any]) -> Picture:
+        values, function = choose_map_function(column, function)
+        cells = Summaries(self.plan, self.origin).sky_map(column, function, order, _take_run_options(options))
+        label = f"{function.capitalize()} of {self._label(values[0])}" if values else "Rows in a cell"
+        shown = np.where(cells > 0, cells, np.nan) if function == "count" else cells
+        return self.draw(plot.plot_cells, shown, **{"label": label, **options})
+
+    def histogram(
+        self, columns: Sequence[Any], bins: Any, limits: Any, weights: Any, options: dict[str, Any]
+    ) -> Picture:
+        """An axis whose limits are given the greater first runs backward, as one of magnitudes should."""
+        pairs = [limits] if len(columns) == 1 or not np.iterable(limits) else list(limits)
+        backward = [np.shape(pair) == (2,) and pair[0] > pair[1] for pair in pairs]
+        if any(backward):
+            pairs = [sorted(pair) if flip else pair for pair, flip in zip(pairs, backward, strict=True)]
+            limits = pairs[0] if len(columns) == 1 else pairs
+        counts, edges = Summaries(self.plan, self.origin).histogram(
+            columns, bins, limits, weights, _take_run_options(options)
+        )
+        title = _either(options, "title", "plot_title")
+        figure, ax = plot.plot_histogram(
+            counts,
+            *edges,
+            names=list(map(self._label, columns)),
+            counted="Rows" if weights is None else f"Sum of {self._label(weights)}",
+            title=self.about.name if title is None else title,
+            **options,
+        )
+        for axis, flip in zip((ax.xaxis, ax.yaxis), backward, strict=False):
+            if flip:
+                axis.set_inverted(True)
+        return figure, ax
+
+    def _label(self, value: Any) -> str:
+        """With its unit, if it is a column that has one."""
+        name, schema = name_value(value), self.plan.shape.schema
+        is_column = isinstance(value, str) and name in schema.names
+        unit = (schema.field(name).metadata or {}).get(b"unit") if is_column else None
+        return f"{name} ({unit.decode()})" if unit else name
 
 
 def _map_options(data_frame: str, usual_title: str | None, options: dict[str, Any]) -> dict[str, Any]:
@@ -130,15 +171,6 @@ def draw_search(region_in: Callable[[str], Region | Ints], options: dict[str, An
 def _take_run_options(options: dict[str, Any]) -> Any:
     """Take out the options that are for computing, and return them."""
     return {name: options.pop(name) for name in RunOptions.__annotations__ if name in options}
-
-
-def _stored_counts(plan: Plan, origin: Origin) -> SkyMap | None:
-    """The stored sky map, if it is that of these very rows."""
-    if origin.keeps_all_rows(plan) and origin.table and origin.table.skymap:
-        stored = origin.table.skymap.read()
-        if stored.counts.sum() == origin.properties.total_rows:
-            return stored
-    return None
 
 
 def _finest_order(ranges: Ints) -> int:

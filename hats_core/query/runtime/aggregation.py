@@ -1,71 +1,115 @@
-"""Counts, sums, extremes and means, by group. Each chunk is reduced alone, and the results are combined."""
+"""Summaries by group. Each chunk is reduced alone, and the results are combined."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import from_numpy, take
-from hats_core.convert.columns import column_paths
-from hats_core.convert.nesting import flatten, value_type
-from hats_core.errors import ArgumentError, listed, require_columns
-from hats_core.query.plan.base import Plan, Request
+from hats_core.arrays import Column, Ints, empty_table, from_numpy, to_numpy
+from hats_core.convert.nesting import flatten
+from hats_core.errors import ArgumentError, LimitError, listed
+from hats_core.execution import format_size
+from hats_core.expression import Node
+from hats_core.expression.evaluation import Evaluator
+from hats_core.expression.nests import is_list
+from hats_core.expression.tree import Reference
+from hats_core.keys import cast_values, normalize_keys, plain_type
+from hats_core.query.plan.base import Plan
+from hats_core.query.plan.reductions import resolve_reductions, visible_table
 from hats_core.query.plan.rows import Rows
-from hats_core.query.runtime.running import RunOptions, Task, running
+from hats_core.query.runtime.distributions import Cells, Moments, number_groups
+from hats_core.query.runtime.running import QueryRun, Task
+from hats_core.query.runtime.values import common_nest, request_for
 from hats_core.sky.ranges import WHOLE_SKY
 
 ROWS = "*"
-# What each function is made of, and how the parts from several chunks combine.
+# The totals that each function is made of, and how those from several chunks combine.
 _PARTS = {"count": ["count"], "sum": ["sum"], "min": ["min"], "max": ["max"], "mean": ["sum", "count"]}
 _COMBINE = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
+_SPREADS = ("std", "var")
 _WIDE_INTEGER = pa.decimal128(38)  # a sum of 64-bit ids would wrap round in 64 bits
 _MOST_PENDING = 16
+
+#: The totals of all values under None, and any state of a value under its name and its kind.
+States: TypeAlias = dict[tuple[str, type[Moments] | type[Cells]] | None, pa.Table]
+
+
+class Measure(NamedTuple):
+    """One column of the result."""
+
+    name: str  #: of a value, or `ROWS`
+    function: str
+    share: float | None = None  #: if it is a quantile
+
+    @classmethod
+    def of(cls, name: str, function: Any, node: Node | None) -> Measure:
+        if isinstance(function, float | np.floating) and 0 <= function <= 1:
+            measure = cls(name, f"q{100 * function:.10g}", float(function))
+        elif isinstance(function, str) and re.fullmatch(r"q(100|\d\d?(\.\d+)?)|median", function):
+            measure = cls(name, function, 0.5 if function == "median" else float(function[1:]) / 100)
+        elif isinstance(function, str) and function in (*_PARTS, *_SPREADS):
+            measure = cls(name, function)
+        else:
+            raise ArgumentError(
+                f"aggregate has no function {function!r}. Choose from {listed([*_PARTS, *_SPREADS])} and "
+                "'median', or give a quantile as 0.9 or 'q90'."
+            )
+        if node is None and function != "count":
+            raise ArgumentError(f"{function} needs a column, as in aggregate({{'mag': {function!r}}}).")
+        if node is not None and function != "count":
+            kind, types = plain_type(node.type), pa.types
+            while is_list(kind):
+                kind = plain_type(kind.value_type)
+            adds_up = any(
+                test(kind)
+                for test in (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal)
+            )
+            if types.is_nested(kind) or not (adds_up or function in ("min", "max")):
+                raise ArgumentError(f"The column {name!r} holds {kind}, which has no {measure.function}.")
+        return measure
+
+    @property
+    def kind(self) -> type[Moments] | type[Cells] | None:
+        return Cells if self.share is not None else Moments if self.function in _SPREADS else None
 
 
 @dataclass(frozen=True)
 class Aggregation:
-    """Working tables name their columns by number, since Arrow takes a dot in a name for a path."""
+    """Working tables name their columns by number, since Arrow takes a dot in a name for a path.
 
-    wanted: tuple[tuple[str, str], ...]  #: pairs of a column and a function
-    by: tuple[str, ...]
+    If a group is chosen by a nested field, each element counts as a row.
+    """
 
-    @classmethod
-    def of(cls, functions: Any, by: str | Sequence[str] | None, schema: pa.Schema) -> Aggregation:
-        if not isinstance(functions, Mapping):
-            functions = {ROWS: functions}
-        wanted = [
-            (name, f)
-            for name, each in functions.items()
-            for f in (each if isinstance(each, list | tuple) else [each])
-        ]
-        groups = [by] if isinstance(by, str) else list(by or ())
-        if not wanted:
-            raise ArgumentError(
-                "Nothing is asked for. Give 'count', or a mapping such as {'mag': ['min', 'mean']}."
-            )
-        require_columns(groups, schema.names, "the catalog")
-        require_columns([name for name in functions if name != ROWS], column_paths(schema), "the catalog")
-        for name in groups:
-            if pa.types.is_nested(schema.field(name).type):
+    measures: tuple[Measure, ...]
+    values: Mapping[str, Node]
+    by: Mapping[str, Node]
+
+    def __post_init__(self) -> None:
+        for name, node in self.by.items():
+            if pa.types.is_nested(plain_type(node.type)):
                 raise ArgumentError(f"Rows cannot be grouped by {name!r}, which holds many values in each.")
-        for name, function in wanted:
-            _check_function(name, function, schema)
-        return cls(tuple(dict.fromkeys(wanted)), tuple(dict.fromkeys(groups)))
+        if self._nest:
+            common_nest(self._nodes)
 
     @property
+    def _nodes(self) -> list[Node]:
+        return [*self.by.values(), *self.values.values()]
+
+    @cached_property
+    def _nest(self) -> str | None:
+        return common_nest(list(self.by.values()))
+
+    @cached_property
     def _parts(self) -> list[tuple[str, str]]:
-        return list(
-            dict.fromkeys((name, part) for name, function in self.wanted for part in _PARTS[function])
-        )
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.by, *(name for name, _ in self.wanted if name != ROWS)]))
+        pairs = ((m.name, part) for m in self.measures for part in _PARTS.get(m.function, ["count"]))
+        return list(dict.fromkeys(pairs))
 
     @property
     def _keys(self) -> list[str]:
@@ -76,98 +120,124 @@ class Aggregation:
         found = table.group_by(self._keys, use_threads=False).aggregate(list(measures.values()))
         return found.rename_columns({f"{name}_{function}": new for new, (name, function) in measures.items()})
 
-    def _reduced(self, rows: Rows) -> list[pa.Table]:
-        """A table for the flat columns together, and one for each that holds lists."""
-        groups = [_plain(rows.table[name]) for name in self.by]
-        keys = pa.Table.from_arrays(groups, names=self._keys)
-        layers: dict[str | None, tuple[pa.Table, dict[str, Any]]] = {}
-        for number, (name, part) in enumerate(self._parts):
-            values, owners = (from_numpy(rows.keys), None) if name == ROWS else flatten(rows.table, name)
-            own_keys = keys if owners is None or not groups else take(keys, owners)
-            layer = layers.setdefault(None if owners is None else name, (own_keys, {}))
-            layer[1][f"part{number}"] = _measured(_plain(values), part), part
-        return [
-            self._grouped(
-                pa.Table.from_arrays(
-                    [*keys.columns, *(v for v, _ in parts.values())], names=[*self._keys, *parts]
-                ),
-                {name: (name, part) for name, (_, part) in parts.items()},
+    def _evaluate(self, name: str, table: pa.Table, evaluator: Evaluator) -> tuple[Column, Ints | None]:
+        """The values and, if they come from lists, the row of each."""
+        if name == ROWS:
+            count = evaluator.nest.counts.sum() if self._nest else len(table)
+            return from_numpy(np.zeros(count, np.int8)), None
+        node = self.values[name]
+        if isinstance(node, Reference) and not self._nest:
+            return flatten(table, node.path)
+        own = evaluator if self._nest else Evaluator(table, node.nest)
+        values, owners = flatten(pa.Table.from_arrays([own.evaluate(node)], ["values"]), "values")
+        if node.nest and not self._nest:
+            rows = np.repeat(np.arange(len(table)), own.nest.counts)
+            owners = rows if owners is None else rows[owners]
+        return values, owners
+
+    def _reduce(self, rows: Rows) -> States:
+        table = visible_table(rows)
+        evaluator, states = Evaluator(table, self._nest), States()
+        groups = [normalize_keys(evaluator.evaluate(node)) for node in self.by.values()]
+        # One layer for the values that pair with the rows, and one for each that comes in lists.
+        layers: dict[str | None, dict[str, Column]] = {}
+        for name in dict.fromkeys(measure.name for measure in self.measures):
+            values, owners = self._evaluate(name, table, evaluator)
+            values = normalize_keys(values)  # NaN is a missing value, as in pandas
+            keys = groups if owners is None else [each.take(from_numpy(owners)) for each in groups]
+            layer = layers.setdefault(
+                None if owners is None else name, dict(zip(self._keys, keys, strict=True))
             )
-            for keys, parts in layers.values()
-        ]
+            layer |= {
+                f"part{n}": _widen(values, part) for n, (own, part) in enumerate(self._parts) if own == name
+            }
+            for kind in {each.kind for each in self.measures if each.name == name and each.kind}:
+                known = values.is_valid()
+                numbers = to_numpy(cast_values(values.filter(known), pa.float64(), safe=False))
+                states[name, kind] = kind.merge(kind.start([each.filter(known) for each in keys], numbers))
+        functions = {f"part{n}": (f"part{n}", part) for n, (_, part) in enumerate(self._parts)}
+        totals = (
+            self._grouped(
+                pa.Table.from_arrays(list(layer.values()), list(layer)),
+                {name: functions[name] for name in layer if name in functions},
+            )
+            for layer in layers.values()
+        )
+        return states | {None: pa.concat_tables(totals, promote_options="default")}
 
-    def _combined(self, tables: list[pa.Table]) -> list[pa.Table]:
-        if not tables:
-            return []
-        measures = {f"part{n}": (f"part{n}", _COMBINE[part]) for n, (_, part) in enumerate(self._parts)}
-        return [self._grouped(pa.concat_tables(tables, promote_options="default"), measures)]
+    def _merge(self, parts: Sequence[States]) -> States:
+        functions = {f"part{n}": (f"part{n}", _COMBINE[part]) for n, (_, part) in enumerate(self._parts)}
+        tables = {
+            name: pa.concat_tables((p[name] for p in parts), promote_options="default") for name in parts[0]
+        }
+        return {name: name[1].merge(t) if name else self._grouped(t, functions) for name, t in tables.items()}
 
-    def of_tile(self, task: Task) -> list[pa.Table]:
-        tables: list[pa.Table] = []
-        for rows in task.rows():
-            tables += self._reduced(rows)
-            tables = self._combined(tables) if len(tables) > _MOST_PENDING else tables
-        return self._combined(tables)
+    def _merge_stream(self, stream: Iterable[States], most_bytes: float = np.inf) -> States | None:
+        pending: list[States] = []
+        held = merged = 0
+        for states in stream:
+            pending.append(states)
+            held += sum(table.nbytes for table in states.values())
+            # Merging only when what is held has doubled keeps the work linear in the number of groups.
+            if held > most_bytes or (len(pending) > _MOST_PENDING and held >= 2 * merged):
+                pending = [self._merge(pending)]
+                held = merged = sum(table.nbytes for table in pending[0].values())
+            if held > most_bytes:
+                raise LimitError(
+                    f"The groups take more than {format_size(held)}. Make fewer, or raise memory_limit."
+                )
+        return self._merge(pending) if pending else None
 
-    def run(self, plan: Plan, options: RunOptions) -> pa.Table:
-        tables = self._reduced(Rows(plan.shape.schema.empty_table(), np.empty(0, np.int64)))
-        with running(options) as run:
-            plan, request = plan.prepared(WHOLE_SKY, run), Request(WHOLE_SKY, self.columns)
-            # In order, so that sums of floats come out the same to the last bit each time.
-            for _, found in run.each_tile(self.of_tile, plan, request, "Summing", ordered=True):
-                tables += found
-                tables = self._combined(tables) if len(tables) > _MOST_PENDING else tables
-        (total,) = self._combined(tables)
-        return self._result(total.sort_by([(key, "ascending") for key in self._keys]) if self.by else total)
+    def of_tile(self, task: Task) -> States | None:
+        return self._merge_stream(map(self._reduce, task.rows()))
 
-    def _result(self, total: pa.Table) -> pa.Table:
+    def compute(self, plan: Plan, run: QueryRun) -> pa.Table:
+        nodes = iter(resolve_reductions(self._nodes, run))
+        ready = replace(
+            self, by={n: next(nodes) for n in self.by}, values={n: next(nodes) for n in self.values}
+        )
+        request, plan = request_for(ready._nodes, plan), plan.prepared(WHOLE_SKY, run)
+        # In order, so that sums of floats come out the same to the last bit each time.
+        results = run.each_tile(ready.of_tile, plan, request, "Summing", ordered=True)
+        states = ready._merge_stream((found for _, found in results if found), run.result_bytes // 4)
+        none = Rows(empty_table(plan.shape.schema), np.empty(0, np.int64))
+        return ready._finish(states or ready._merge([ready._reduce(none)]))
+
+    def _finish(self, states: States) -> pa.Table:
+        total = states[None].sort_by([(key, "ascending") for key in self._keys]) if self.by else states[None]
         parts = {pair: total[f"part{number}"] for number, pair in enumerate(self._parts)}
-        columns = [total[key] for key in self._keys]
-        for name, function in self.wanted:
-            if function == "mean":
+        groups, columns = [total[key] for key in self._keys], []
+        for measure in self.measures:
+            name, function, share = measure
+            if measure.kind:
+                state = states[name, measure.kind]
+                found = Moments.find_variances(state) if share is None else Cells.find_quantiles(state, share)
+                values = _align_groups(*found, groups, len(total))
+                columns.append(pc.sqrt(values) if function == "std" else values)
+            elif function == "mean":
                 sums, counts = (parts[name, part].cast(pa.float64(), safe=False) for part in ("sum", "count"))
                 columns.append(pc.divide(sums, counts))
             elif function in ("count", "sum"):
-                columns.append(_narrowed(parts[name, function]).fill_null(0))
+                columns.append(_narrow(parts[name, function]).fill_null(0))
             else:
                 columns.append(parts[name, function])
-        names = [function if name == ROWS else f"{name}_{function}" for name, function in self.wanted]
-        return pa.Table.from_arrays(columns, names=[*self.by, *names])
+        names = [m.function if m.name == ROWS else f"{m.name}_{m.function}" for m in self.measures]
+        return pa.Table.from_arrays([*groups, *columns], names=[*self.by, *names])
 
 
-def _check_function(name: str, function: Any, schema: pa.Schema) -> None:
-    if not isinstance(function, str) or function not in _PARTS:
-        raise ArgumentError(f"aggregate has no function {function!r}. Choose from {listed(_PARTS)}.")
-    if name == ROWS:
-        if function != "count":
-            raise ArgumentError(f"{function} needs a column, as in aggregate({{'mag': {function!r}}}).")
-        return
-    kind, types = value_type(schema, name), pa.types
-    adds_up = (
-        types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind)
-    )
-    if (function in ("sum", "mean") and not adds_up) or (function != "count" and types.is_nested(kind)):
-        raise ArgumentError(f"The column {name!r} holds {kind}, which has no {function}.")
+def _align_groups(keys: Sequence[Column], values: pa.Array, wanted: Sequence[Column], count: int) -> pa.Array:
+    """The value of each wanted group; null if it has none."""
+    both = [pa.chunked_array([*a.chunks, *b.chunks], a.type) for a, b in zip(keys, wanted, strict=True)]
+    numbers = from_numpy(number_groups(both, len(values) + count))
+    return values.take(pc.index_in(numbers[len(values) :], numbers[: len(values)]))
 
 
-def _plain(values: Any) -> Any:
-    """Without a dictionary, and with NaN as null: a missing value, as in pandas."""
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
-    if pa.types.is_float16(values.type):
-        values = values.cast(pa.float32())
-    if pa.types.is_floating(values.type) and pc.any(missing := pc.is_nan(values)).as_py():
-        return pc.if_else(missing, None, values)
-    return values
+def _widen(values: Column, part: str) -> Column:
+    is_long_sum = part == "sum" and values.type in (pa.int64(), pa.uint64())
+    return values.cast(_WIDE_INTEGER) if is_long_sum else values
 
 
-def _measured(values: Any, part: str) -> Any:
-    return (
-        values.cast(_WIDE_INTEGER) if part == "sum" and values.type in (pa.int64(), pa.uint64()) else values
-    )
-
-
-def _narrowed(sums: pa.ChunkedArray) -> pa.ChunkedArray:
+def _narrow(sums: pa.ChunkedArray) -> pa.ChunkedArray:
     """Sums of integers as 64-bit integers if they fit; otherwise they stay exact, as decimals."""
     try:
         return sums.cast(pa.int64()) if sums.type == _WIDE_INTEGER else sums

@@ -1,0 +1,36 @@
+"""Summaries of a whole survey in a warm process, opening included, beside LSDB on the same files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.imports import COLLECTION, by_us
+from benchmarks.measure import PYTHON, REFERENCE_PYTHON, SCRIPTS, measured, warmed
+from benchmarks.setting import Setting, duration, heading, ratio, row
+
+CASES = {
+    "histogram": "`histogram` of a magnitude, 100 bins",
+    "diagram": "`histogram` of a colour and a magnitude, 200 x 200 bins",
+    "map": "`sky_map` of the mean parallax, order 6",
+}
+_GOAL = 5
+
+
+def compare(catalog: Path, names: list[str], repeats: int) -> None:
+    job = {"catalog": str(warmed(catalog)), "summaries": names, "repeats": repeats}
+    runs = (
+        measured(python, SCRIPTS / "summaries.py", json.dumps({**job, "library": library}))
+        for python, library in ((PYTHON, "hats_core"), (REFERENCE_PYTHON, "lsdb"))
+    )
+    ours, theirs = (json.loads(each.output.splitlines()[-1]) for each in runs)
+    heading("Summary", "Ours", "LSDB's `map_partitions`", "Ratio")
+    for name in names:
+        (seconds, answer), (lsdb, expected) = ours[name], theirs[name]
+        if not np.allclose(answer, expected, rtol=1e-12, atol=0, equal_nan=True):
+            raise SystemExit(f"The answers to {CASES[name]} differ.")
+        row(CASES[name], duration(seconds), duration(lsdb), ratio(lsdb, seconds, _GOAL))
+
+
+def run(setting: Setting) -> None:
+    compare(by_us(setting, COLLECTION, repeats=1)[0], list(filter(setting.wants, CASES)), setting.repeats)
