@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -43,14 +43,14 @@ def _by_column(schema: pa.Schema, paths: Sequence[str]) -> dict[str, list[str] |
     return wanted
 
 
-def parquet_paths(schema: pa.Schema, paths: Sequence[str]) -> list[str]:
-    """What to ask of a Parquet file for these names. A list of structs is read whole."""
+def parquet_paths(
+    schema: pa.Schema, paths: Sequence[str], name_field: Callable[[str, str], str]
+) -> list[str]:
+    """What to ask of a Parquet file for these names. `name_field` gives its path to a field of a column."""
     return [
         path
         for name, fields in _by_column(schema, paths).items()
-        for path in (
-            [name] if not fields or _is_list(schema.field(name).type) else [f"{name}.{f}" for f in fields]
-        )
+        for path in (dict.fromkeys(name_field(name, field) for field in fields) if fields else [name])
     ]
 
 

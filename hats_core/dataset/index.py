@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hats_core.arrays import Column, from_numpy, from_texts
+from hats_core.arrays import Column, Ints, empty_table, from_numpy, from_texts, take
+from hats_core.dataset.leaves import LeafReader
+from hats_core.dataset.stored_file import StoredFile
 from hats_core.dataset.table import StoredTable
+from hats_core.dataset.zones import rows_that_may_pass
 from hats_core.errors import AccessError, CatalogError, NotFoundError
+from hats_core.expression import Node, Statistics, may_pass, row_mask
+from hats_core.expression.operators import find_among, refer_to
+from hats_core.expression.tree import Reference
 from hats_core.format import layout
-from hats_core.format.parquet import ParquetSource, read_footer
-from hats_core.storage import Location
+from hats_core.format.parquet import read_footer
+from hats_core.format.parquet_pages import PagedSource, count_rows
+from hats_core.sky.pixels import merge_ranges, ranges_touch
+from hats_core.sky.ranges import intersect
+from hats_core.storage import each_file
+
+_FILES_AT_ONCE, _ROWS_AT_ONCE = 32, 1 << 18
 
 
 class IndexPart(NamedTuple):
@@ -76,25 +87,60 @@ def _parts_from_metadata(index: StoredTable) -> list[IndexPart]:
     return parts
 
 
-def look_up(index: StoredTable, values: pa.Array) -> pa.Table:
-    """The index's rows for these values, which have the indexed column's type. Reads few row groups."""
-    wanted = sorted(values.drop_null().to_pylist())
+def look_up(index: StoredTable, values: pa.Array, columns: Sequence[str] | None = None) -> pa.Table:
+    """The index's rows for these values, which have the indexed column's type. Reads few pages.
 
-    def may_hold(least: Any, greatest: Any) -> bool:
-        if least is None:
-            return bool(wanted)
-        first = bisect_left(wanted, least)
-        return first < len(wanted) and wanted[first] <= greatest
+    They have the indexed column and these others; by default all.
+    """
+    key = refer_to(index.properties.index_column, index.schema)
+    names = index.schema.names if columns is None else list(dict.fromkeys([key.path, *columns]))
+    conditions = [find_among(key, values)]
 
-    def read(file: Location) -> pa.Table:
-        column = index.properties.index_column
-        with ParquetSource(file) as source:
-            bounds = [(each.min, each.max) if each else (None, None) for each in source.statistics(column)]
-            groups = [group for group in source.groups if may_hold(*bounds[group])]
-            tables = [source.read(groups=[group]) for group in groups] or [source.read(groups=[])]
-        return pa.concat_tables(table.filter(pc.is_in(table[column], values)) for table in tables)
+    def read(file: StoredFile) -> list[pa.Table]:
+        with LeafReader.open(file, len(index.schema)) as source:
+            pages = _choose_pages(source, conditions, names)
+            tables = (source.read_rows(names, rows) for rows in pages)
+            return [take(table, np.flatnonzero(row_mask(conditions[0], table))) for table in tables]
 
+    files = _choose_files(index, key, conditions)
     found = [
-        read(index.file(part.path)) for part in index_parts(index) if may_hold(part.least, part.greatest)
+        table for tables in each_file(index.location, read, files, at_once=_FILES_AT_ONCE) for table in tables
     ]
-    return (pa.concat_tables(found) if found else index.schema.empty_table()).replace_schema_metadata()
+    schema = pa.schema(map(index.schema.field, names))
+    return pa.concat_tables([empty_table(schema), *(table.select(names).cast(schema) for table in found)])
+
+
+def _choose_files(index: StoredTable, key: Reference, conditions: Sequence[Node]) -> list[StoredFile]:
+    """Those that may hold the values. A manifest has their bounds, and came with the opening."""
+    files, known = index.index_files, index.statistics([key.path]).get(key.path)
+    if files is None or known is None:
+        parts = index_parts(index)
+        files = [index.file(part.path) for part in parts]
+        try:
+            bounds = Statistics(pa.array(p.least for p in parts), pa.array(p.greatest for p in parts))
+        except (pa.ArrowException, OverflowError):
+            return files
+    else:
+        bounds = Statistics(known.least, known.greatest)
+    return list(compress(files, may_pass(conditions, {key.path: bounds}, len(files))))
+
+
+def _choose_pages(source: PagedSource, conditions: Sequence[Node], names: Sequence[str]) -> Iterator[Ints]:
+    """The rows that may have the values, in portions that are small enough to read at once."""
+    if not source.rows:
+        return
+    rows = rows_that_may_pass(conditions, source, source.group_zones, source.group_rows)
+    starts, ends = source.group_rows.T
+    if not (groups := np.flatnonzero(ranges_touch(starts, ends, rows) & (starts < ends)).tolist()):
+        return
+    source.fetch_index(groups, names, conditions[0].paths)
+    blocks = source.group_rows[groups]
+    rows = rows_that_may_pass(conditions, source, partial(source.page_zones, groups=groups), blocks)
+    portion: list[Ints] = []
+    for block in blocks:
+        portion.append(intersect(block[None], rows))
+        if sum(map(count_rows, portion)) >= _ROWS_AT_ONCE:
+            yield merge_ranges(np.concatenate(portion))
+            portion = []
+    if sum(map(len, portion)):
+        yield merge_ranges(np.concatenate(portion))

@@ -103,7 +103,7 @@ class LeafReader:
         if columns is None:
             return self.schema.names
         places = self.position_columns if self._must_mend(source, columns) else None
-        return parquet_paths(self.schema, [*columns, *(places or ())])
+        return parquet_paths(self.schema, [*columns, *(places or ())], source.name_field)
 
     def _home(self, source: ParquetSource) -> Pixel | None:
         """The tile that a leaf's path names."""

@@ -138,6 +138,14 @@ class ParquetSource:
             return list(range(len(self._paths)))
         return sorted({number for name in columns for number in self._numbers.get(name, ())})
 
+    def name_field(self, column: str, field: str) -> str:
+        """The path that reads one field of a struct or of a list of structs; failing that, the column."""
+        for path in (self._paths[number] for number in self._numbers.get(column, ())):
+            depth = 1 if pa.types.is_struct(self.schema.field(path[0]).type) else 3
+            if path[0] == column and path[depth : depth + 1] == [field]:
+                return ".".join(path[: depth + 1])
+        return column
+
     def _facts(self, group: int, numbers: Sequence[int]) -> list[ChunkFacts]:
         with self._damage_explained():
             chunks = self._groups[group].chunks

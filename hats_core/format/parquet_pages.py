@@ -54,6 +54,11 @@ class PagedSource(ParquetSource):
                     groups, self._column_numbers([*columns, *zoned]), self._column_numbers(zoned)
                 )
 
+    def has_page_index(self, group: int, columns: Sequence[str]) -> bool:
+        with self._damage_explained():
+            chunks = self._groups[group].chunks
+        return all(chunks[number].offset_index_start for number in self._column_numbers(columns))
+
     def page_zones(self, column: str, groups: Sequence[int]) -> Zones:
         """What is stated of a column in each page of these row groups, which must have rows."""
         if (kind := self.value_type(column)) is None:
@@ -189,11 +194,8 @@ def count_rows(rows: Ints) -> int:
 
 def narrow_rows(rows: Ints, kept: np.ndarray) -> Ints:
     """The ranges of those of some rows for which a mask is true."""
-    numbers = (
-        spread(rows[:, 0], rows[:, 1] - rows[:, 0])[kept]
-        if len(rows) > 1
-        else rows[0, 0] + np.flatnonzero(kept)
-    )
+    places, ends = np.flatnonzero(kept), np.cumsum(rows[:, 1] - rows[:, 0])
+    numbers = places + (rows[:, 1] - ends)[np.searchsorted(ends, places, side="right")]
     breaks = np.flatnonzero(np.diff(numbers) > 1)
     if not len(numbers):
         return rows[:0]

@@ -1,7 +1,7 @@
 """Work on many files at once."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -18,7 +18,7 @@ def each_file(
     place: Location, action: Callable[[T], R], items: Iterable[T], *, at_once: int = REQUESTS_AT_ONCE
 ) -> Iterator[R]:
     """Map over files in order; on a store, `at_once` of them at a time."""
-    if place.is_local:
+    if place.is_local or (isinstance(items, Sized) and len(items) < 2):
         yield from map(action, items)
         return
     pool, begun = ThreadPoolExecutor(at_once), deque[Future[R]]()

@@ -163,6 +163,11 @@ class Plan(ABC):
         return any(plan.awaits_lookup for plan in self._parts)
 
     @property
+    def is_remote(self) -> bool:
+        """Whether reading it waits on a store or a server."""
+        return any(plan.is_remote for plan in self._parts)
+
+    @property
     def _parts(self) -> list[Plan]:
         return [value for value in vars(self).values() if isinstance(value, Plan)]
 

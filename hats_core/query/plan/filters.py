@@ -52,12 +52,13 @@ class Lookup(Step):
         return "cover" not in vars(self) and (bool(self.indexes) or super().awaits_lookup)
 
     @cached_property
-    def _conditions(self) -> tuple[Node, ...]:
+    def conditions(self) -> tuple[Node, ...]:
+        """What every row that it keeps meets."""
         columns = (refer_to(path, self.shape.schema) for path in self.values)
         return tuple(
             find_among(column, self.values[column.path])
             for column in columns
-            if not column.nest and not pa.types.is_nested(plain_type(column.type))
+            if self.fine and not column.nest and not pa.types.is_nested(plain_type(column.type))
         )
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
@@ -65,7 +66,7 @@ class Lookup(Step):
         if not self.fine:
             yield from self.child.read(inner, workspace)
             return
-        inner = replace(inner.also(self.values), conditions=self._conditions + request.conditions)
+        inner = replace(inner.also(self.values), conditions=self.conditions + request.conditions)
         for rows in self.child.read(inner, workspace):
             kept = np.logical_and.reduce([_holds(rows.table, *each) for each in self.values.items()])
             if kept.any():
@@ -89,9 +90,13 @@ def _holds(table: pa.Table, column: str, values: pa.Array) -> Mask:
     return np.bincount(owners[found], minlength=len(table)) > 0
 
 
+def _place_columns(index: StoredTable) -> list[str]:
+    return [name for name in (KEY_COLUMN, ORDER_COLUMN, PIXEL_COLUMN) if name in index.schema.names]
+
+
 def _places(index: StoredTable, values: pa.Array) -> Ints:
     """Ranges that hold the rows with these values: their own keys if the index has them, else their tiles."""
-    entries = look_up(index, values)
+    entries = look_up(index, values, _place_columns(index))
     names = entries.column_names
     if KEY_COLUMN in names and not entries[KEY_COLUMN].null_count:
         return around_keys(np.sort(to_numpy(entries[KEY_COLUMN]).astype(np.int64)), 0)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,10 @@ from hats_core.arrays import Ints
 from hats_core.dataset import StoredTable
 from hats_core.dataset.index import index_parts
 from hats_core.dataset.leaves import LeafReader
+from hats_core.dataset.stored_file import StoredFile
 from hats_core.errors import CatalogError
-from hats_core.format.parquet import ParquetSource
+from hats_core.execution.turns import spend
+from hats_core.format.parquet_pages import PagedSource
 from hats_core.query.plan.base import Plan, Request, Shape, typical_bytes
 from hats_core.query.plan.rows import Rows, concatenate, sliced
 from hats_core.query.plan.tile_reader import TileReader
@@ -26,6 +29,16 @@ from hats_core.sky.ranges import WHOLE_SKY, cells_to_ranges, intersect, pixel_to
 from hats_core.storage import each_file
 
 _COVER_ORDER = 12
+_FOOTER_GROWTH = 16  # from its bytes to the memory that it takes decoded, with its page index
+_TILES_AHEAD = 4  # of those that one request spans, how many are opened at once
+
+
+class _OpenTile(NamedTuple):
+    sources: list[PagedSource]
+
+    @property
+    def nbytes(self) -> int:
+        return _FOOTER_GROWTH * sum(source.footer_bytes for source in self.sources) + (256 << 10)
 
 
 def shape_of(reader: LeafReader, *, placed: bool) -> Shape:
@@ -61,30 +74,75 @@ class Scan(Plan):
             )
         return self.table.tiles
 
-    @contextmanager
-    def _opened(self, tile: Pixel) -> Iterator[list[ParquetSource]]:
+    @property
+    def is_remote(self) -> bool:
+        return not self.table.location.is_local
+
+    def _leaf_files(self, tile: Pixel) -> list[StoredFile]:
         if not self.table.properties.has_leaves:
             raise CatalogError(
                 f"The association {self.table.location} has no leaves. Join through it instead."
             )
-        with ExitStack() as stack:
-            yield [stack.enter_context(LeafReader.open(file)) for file in self.table.leaf_files(tile)]
+        return self.table.leaf_files(tile)
 
-    def _tile_reader(self, tile: Pixel, request: Request) -> TileReader:
+    def _open_remote(self, tile: Pixel, request: Request | None) -> _OpenTile:
+        """With the page index, if it may be needed. A remote file holds nothing that must be closed."""
+        is_partial = request and (
+            request.conditions or not ranges_hold(np.array(tile.start), np.array(tile.end), request.ranges)
+        )
+        open_leaf = partial(LeafReader.open, indexed_columns=len(self._reader.schema) if is_partial else 0)
+        return _OpenTile(list(each_file(self.table.location, open_leaf, self._leaf_files(tile))))
+
+    @contextmanager
+    def opened(
+        self, tile: Pixel, request: Request | None = None, workspace: Workspace | None = None
+    ) -> Iterator[list[PagedSource]]:
+        """A tile's files. The footers of remote ones are kept for the other tasks of a query."""
+        if not self.is_remote:
+            with ExitStack() as stack:
+                yield [stack.enter_context(LeafReader.open(file)) for file in self._leaf_files(tile)]
+        elif workspace:
+            make = partial(self._open_remote, tile, request)
+            yield workspace.kept((self.table, tile), make, is_paid_for=True).sources
+        else:
+            yield self._open_remote(tile, request).sources
+
+    def tile_reader(self, tile: Pixel, request: Request) -> TileReader:
         return TileReader(self._reader, tile if self.shape.placed else None, request)
 
-    def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        if len(request.ranges):
-            with self._opened(tile) as sources:
-                yield from filter(len, self._tile_reader(tile, request).read(sources, workspace))
+    def split_request(self, request: Request) -> list[tuple[Scan, Pixel, Request]]:
+        """In sky order, the tiles to read for a request, of this table or its margin, and what of each."""
+        if home := self._margin_tile(request):
+            assert self.margin
+            sides = (0, home.start), (home.start, home.end), (home.end, KEY_END)
+            reads = [
+                (scan, home, intersect(np.array([side]), request.ranges))
+                for scan, side in zip((self.margin, self, self.margin), sides, strict=True)
+                if scan is self or home in scan.tiles
+            ]
+        else:
+            reads = [
+                (
+                    self,
+                    tile,
+                    intersect(pixel_to_ranges(tile), request.ranges) if self.shape.placed else WHOLE_SKY,
+                )
+                for tile in self.tiles_in(request.ranges)
+            ]
+        return [(scan, tile, replace(request, ranges=ranges)) for scan, tile, ranges in reads if len(ranges)]
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        if home := self._margin_tile(request):
-            yield from self._with_margin(home, request, workspace)
-            return
-        for tile in self.tiles_in(request.ranges):
-            ranges = intersect(pixel_to_ranges(tile), request.ranges) if self.shape.placed else WHOLE_SKY
-            yield from self._tile_rows(tile, replace(request, ranges=ranges), workspace)
+        def open_ahead(read: tuple[Scan, Pixel, Request]) -> None:
+            with read[0].opened(*read[1:], workspace):
+                pass
+
+        reads = self.split_request(request)
+        for number, (scan, tile, own) in enumerate(reads):
+            if self.is_remote and number % _TILES_AHEAD == 0:
+                list(each_file(self.table.location, open_ahead, reads[number : number + _TILES_AHEAD]))
+            with scan.opened(tile, own, workspace) as sources:
+                spend(_FOOTER_GROWTH * sum(source.footer_bytes for source in sources))
+                yield from filter(len, scan.tile_reader(tile, own).read(sources, workspace))
 
     def _margin_tile(self, request: Request) -> Pixel | None:
         """The tile that, with its margin, holds all that is wanted."""
@@ -97,19 +155,6 @@ class Scan(Plan):
             self.tiles[number] if wide_enough and number >= 0 and cell.end <= self.tiles[number].end else None
         )
 
-    def _with_margin(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        assert self.margin
-        before, within, after = (
-            replace(request, ranges=intersect(np.array([part]), request.ranges))
-            for part in ((0, tile.start), (tile.start, tile.end), (tile.end, KEY_END))
-        )
-        is_needed = tile in self.margin.tiles and len(before.ranges) + len(after.ranges)
-        with ExitStack() as stack:
-            sources = stack.enter_context(self.margin._opened(tile)) if is_needed else []
-            yield from filter(len, self.margin._tile_reader(tile, before).read(sources, workspace))
-            yield from self._tile_rows(tile, within, workspace)
-            yield from filter(len, self.margin._tile_reader(tile, after).read(sources, workspace))
-
     def count(self, ranges: Ints, *, surely: bool) -> int:
         tiles = self.tiles_in(ranges)
         whole = ranges_hold(tiles.starts, tiles.ends, ranges)
@@ -118,20 +163,22 @@ class Scan(Plan):
         request = Request(ranges if self.shape.placed else WHOLE_SKY, ())
 
         def rows(tile: Pixel) -> int:
-            with self._opened(tile) as sources:
-                return sum(group.rows for group in self._tile_reader(tile, request).groups(sources))
+            chooser = self.tile_reader(tile, request).chooser
+            with self.opened(tile) as sources:
+                return sum(part.length for source in sources for part in chooser.choose_groups(source))
 
-        return sum(each_file(self.table.location, rows, tiles.select(whole) if surely else tiles))
+        known = self.table.tile_rows(tiles.select(whole)) if whole.any() else None
+        unknown = tiles.select((whole & (known is None)) | (~whole & (not surely)))
+        return (0 if known is None else int(known.sum())) + sum(each_file(self.table.location, rows, unknown))
 
     def row_bytes(self, columns: Sequence[str]) -> float:
         """From the types, or from one leaf's footer if the size of some values varies."""
         fields = [self.shape.schema.field(name) for name in self.shape.columns_of(columns)]
         if len(self.tiles) and not all(pa.types.is_primitive(field.type) for field in fields):
-            with self._opened(self.tiles[len(self.tiles) // 2]) as (source, *_):
-                if source.metadata.num_rows:
-                    return (
-                        sum(source.group_bytes(g, columns) for g in source.groups) / source.metadata.num_rows
-                    )
+            with self.opened(self.tiles[len(self.tiles) // 2]) as (source, *_):
+                if source.rows:
+                    paths = self._reader.paths(source, columns)
+                    return sum(source.group_bytes(group, paths) for group in source.groups) / source.rows
         return sum(typical_bytes(field.type) for field in fields)
 
     def narrowed(self, ranges: Ints) -> Plan:

@@ -2,47 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import dropwhile, groupby, product
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import groupby, product
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints, is_ascending, to_numpy
+from hats_core.arrays import Ints, is_ascending, take, to_numpy
+from hats_core.convert.columns import select
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import CatalogError
-from hats_core.expression import Statistics, may_pass, passing_rows
-from hats_core.format.parquet import ParquetSource
+from hats_core.execution.turns import spend
+from hats_core.expression import passing_rows
+from hats_core.format.parquet_pages import PagedSource, narrow_rows
 from hats_core.query.plan.base import Request
+from hats_core.query.plan.leaf_parts import (
+    Part,
+    PartChooser,
+    batch_as_stored,
+    batch_in_sky_order,
+    total_bytes,
+)
 from hats_core.query.plan.rows import Rows, concatenate
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky import healpix
 from hats_core.sky.healpix import KEY_COLUMN, KEY_END
 from hats_core.sky.matching import Points
-from hats_core.sky.pixels import Pixel, ranges_touch
-from hats_core.sky.ranges import KEY_SLACK, around_ranges, intersect, keys_within, ranges_hold
+from hats_core.sky.pixels import Pixel, merge_ranges
+from hats_core.sky.ranges import KEY_SLACK, intersect, keys_within, ranges_hold
+from hats_core.storage import each_file
 
 _SAMPLE_STEP = 64
-_PROBE_SHARE = 0.25  # of a row group, the most that is read only to learn whether the rest is needed
+# Some columns are read first, to learn which rows of the others are needed, if they are at most this share
+# of the bytes, and if the others have enough bytes to be worth a round of requests.
+_SIFT_SHARE, _SIFT_BYTES = 0.5, 256 << 10
+_SCATTERED_ROWS = 32  # passing rows that come this often leave out no page, and are not picked out early
+_LEAST_SLICE_ROWS = 256
 _NUDGES = (1e-12, 5e-9, KEY_SLACK / 2)  # radians: past rounding in 64 bits, past a key's cell, past 32 bits
-
-
-class Group(NamedTuple):
-    """A row group, and the range that its keys lie in."""
-
-    source: ParquetSource
-    number: int
-    start: int
-    end: int
-    nbytes: int
-
-    @property
-    def rows(self) -> int:
-        return self.source.metadata.row_group(self.number).num_rows
 
 
 @dataclass(frozen=True)
@@ -60,98 +58,151 @@ class TileReader:
         return [KEY_COLUMN] if self._has_keys else self.reader.place_columns
 
     @cached_property
-    def _columns(self) -> list[str]:
+    def columns(self) -> list[str]:
+        """All that is read: what was asked for, and what places the rows."""
         places = self.reader.place_columns if self.request.positions else self._key_columns
         return list(dict.fromkeys([*self.request.columns, *places]))
 
-    def groups(self, sources: Iterable[ParquetSource]) -> list[Group]:
-        """The row groups that may hold wanted rows, judged by their statistics."""
-        found = []
-        for source in sources:
-            spans = self._spans(source)
-            wanted = ranges_touch(spans[:, 0], spans[:, 1], self.request.ranges)
-            if not self._has_keys and self.reader.cell_column:
-                near = source.groups_touching(around_ranges(self.request.ranges, 0), *self.reader.cell_column)
-                wanted &= np.isin(source.groups, near)
-            wanted &= may_pass(self.request.conditions, self._statistics(source), len(wanted))
-            found += [
-                Group(source, number, start, end, source.group_bytes(number, self._columns))
-                for number, (start, end) in zip(
-                    np.flatnonzero(wanted).tolist(), spans[wanted].tolist(), strict=True
-                )
-            ]
-        return found
+    @cached_property
+    def chooser(self) -> PartChooser:
+        request = self.request
+        return PartChooser(self.reader, self.home, request.ranges, request.conditions, self.columns)
 
-    def _statistics(self, source: ParquetSource) -> dict[str, Statistics]:
-        """The row groups' bounds on the numbers and text that the conditions use."""
-        found = {}
-        for leaf in (leaf for each in self.request.conditions for leaf in each.references if not leaf.field):
-            if pa.types.is_integer(leaf.type) or leaf.type in (pa.float32(), pa.float64(), pa.string()):
-                known = source.statistics(leaf.column)
-                with suppress(ValueError, TypeError):  # another type, or text cut within a letter
-                    least, greatest = ([s and getattr(s, end) for s in known] for end in ("min", "max"))
-                    found[leaf.path] = Statistics(pa.array(least, leaf.type), pa.array(greatest, leaf.type))
-        return found
+    def choose_parts(self, sources: Sequence[PagedSource], block_bytes: int) -> list[Part]:
+        """What may hold wanted rows, in stored order."""
+        choose = partial(self.chooser.choose_pages, block_bytes=block_bytes)
+        return [part for parts in each_file(sources[0].location, choose, sources) for part in parts]
 
-    def _spans(self, source: ParquetSource) -> Ints:
-        start, end = (self.home.start, self.home.end) if self.home else (0, KEY_END)
-        known = source.statistics(KEY_COLUMN) if self._has_keys else [None] * len(source.groups)
-        spans = [
-            (s.min, s.max + 1) if s and s.null_count == 0 and start <= s.min <= s.max < end else (start, end)
-            for s in known
-        ]
-        return np.array(spans, np.int64).reshape(-1, 2)
+    def read(self, sources: Sequence[PagedSource], workspace: Workspace) -> Iterator[Rows]:
+        parts = self.choose_parts(sources, workspace.chunk_bytes)
+        first_columns, share = self._choose_first_columns(parts)
+        for stretch in batch_in_sky_order(parts, workspace.chunk_bytes / share):
+            if first_columns:
+                stretch = self._sift(stretch, first_columns, share, workspace)
+            for batch in batch_in_sky_order(stretch, workspace.chunk_bytes):
+                yield from self._read_batch(batch, workspace)
 
-    def read(self, sources: Sequence[ParquetSource], workspace: Workspace) -> Iterator[Rows]:
-        shared = self.request.shared
-        for groups in _batches(self.groups(sources), 0 if shared else workspace.chunk_bytes):
-            if self.request.conditions and not shared:
-                groups = list(dropwhile(lambda group: self._proves_useless(group, workspace), groups))
-            if not groups:
-                continue
-            nbytes = sum(group.nbytes for group in groups)
-            if shared and nbytes <= workspace.hold_bytes:
-                parts = [self._kept(group, workspace) for group in groups]
-                yield concatenate([rows.within(self.request.ranges) for rows in parts]).sorted()
-            elif nbytes <= min(2 * workspace.chunk_bytes, workspace.hold_bytes):
-                yield self._load(groups).within(self.request.ranges)
-            else:
-                yield from self._in_pieces(groups, nbytes, workspace)
+    def _choose_first_columns(self, parts: Sequence[Part]) -> tuple[list[str], float]:
+        """The columns that are worth reading before the others, if any, and their share of the bytes.
 
-    def _proves_useless(self, group: Group, workspace: Workspace) -> bool:
-        """Whether the bounded columns alone show that no row is wanted, which spares reading the rest."""
-        conditions = self.request.conditions
-        columns = list(dict.fromkeys(path for each in conditions for path in each.paths))
-        return (
-            bool(ranges_hold(np.array(group.start), np.array(group.end), self.request.ranges))
-            and group.source.group_bytes(group.number, columns) <= _PROBE_SHARE * group.nbytes
-            and not any(
-                passing_rows(conditions, table).any()
-                for table, _ in self._chunks([group], columns, workspace)
-            )
+        Those are the columns of the conditions. A page of keys spans many pages of light curves, so the
+        keys are among them if the rows are long and only some keys are wanted.
+        """
+        names = [path for each in self.request.conditions for path in each.paths]
+        if self._has_keys and self._has_long_rows:
+            spans = np.array([(part.start, part.end) for part in parts], np.int64).reshape(-1, 2)
+            names += [] if ranges_hold(spans[:, 0], spans[:, 1], self.request.ranges).all() else [KEY_COLUMN]
+        if not names or (nbytes := total_bytes(parts)) < _SIFT_BYTES:
+            return [], 1
+        names, largest = list(dict.fromkeys(names)), max(parts, key=lambda part: part.nbytes)
+        own, whole = (
+            largest.source.group_bytes(largest.group, self.reader.paths(largest.source, each))
+            for each in (names, self.columns)
         )
+        share = max(own, 1) / max(whole, 1)
+        return (names, share) if share <= _SIFT_SHARE and nbytes * (1 - share) >= _SIFT_BYTES else ([], 1)
 
-    def _kept(self, group: Group, workspace: Workspace) -> Rows:
-        name = (group.source.location, group.number, self.request.columns, self.request.positions)
-        return workspace.kept(name, lambda: self._load([group]))
+    @cached_property
+    def _has_long_rows(self) -> bool:
+        schema = self.reader.schema
+        return any(name not in schema.names or schema.field(name).type.num_fields for name in self.columns)
 
-    def _load(self, groups: Sequence[Group]) -> Rows:
-        parts = [
-            self._rows(self.reader.read_groups(source, numbers, self._columns), source)
-            for source, numbers in _by_source(groups)
-        ]
-        return concatenate(parts).sorted()
+    def _sift(
+        self, parts: Sequence[Part], names: list[str], share: float, workspace: Workspace
+    ) -> list[Part]:
+        """The parts, narrowed to the rows that these columns do not rule out."""
+        reusable = [name for name in names if name in self.columns and name in self.reader.schema.names]
+        if total_bytes(parts) * share > workspace.hold_bytes:
+            reusable = []
+        kept: list[Part] = []
+        for batch in batch_as_stored(parts, workspace.chunk_bytes / share):
+            if total_bytes(batch) * share > workspace.hold_bytes:
+                kept += batch
+                continue
+            spend(total_bytes(batch) * share)
+            for own, table in self._read_tables(batch, names):
+                mask = passing_rows(self.request.conditions, table)
+                if KEY_COLUMN in names:
+                    mask &= keys_within(self._keys(table, own[0].source), self.request.ranges)
+                table, first = table.select(reusable), 0
+                for part in own:
+                    if (passing := mask[first : first + part.length]).any():
+                        known = table.slice(first, len(passing)) if reusable else None
+                        kept.append(self._narrow(part._replace(known=known), passing, workspace))
+                    first += len(passing)
+        return kept
 
-    def _in_pieces(self, groups: Sequence[Group], nbytes: int, workspace: Workspace) -> Iterator[Rows]:
-        """Too much to hold at once: stream it if it proves to be sorted, else read it once for each range."""
-        ranges = self.request.ranges
+    def _narrow(self, part: Part, passing: np.ndarray, workspace: Workspace) -> Part:
+        if np.count_nonzero(passing[1:] > passing[:-1]) > max(len(passing) // _SCATTERED_ROWS, 16):
+            return part
+        source, rows, nbytes = part.source, narrow_rows(part.rows, passing), part.nbytes
+        if nbytes > workspace.chunk_bytes or not source.location.is_local:
+            paths = self.reader.paths(source, self.columns)
+            nbytes = (
+                nbytes * source.stored_bytes(paths, rows) // max(source.stored_bytes(paths, part.rows), 1)
+            )
+        known = None if part.known is None else take(part.known, np.flatnonzero(passing))
+        return part._replace(rows=rows, nbytes=nbytes, known=known)
+
+    def _read_batch(self, parts: list[Part], workspace: Workspace) -> Iterator[Rows]:
+        ranges, nbytes = self.request.ranges, total_bytes(parts)
+        if self.request.shared and nbytes <= workspace.hold_bytes:
+            yield concatenate([rows.within(ranges) for rows in self._share(parts, workspace)]).sorted()
+        elif nbytes <= min(2 * workspace.chunk_bytes, workspace.hold_bytes) or (
+            len(parts) > 1 and nbytes <= workspace.hold_bytes // 2  # their keys interleave
+        ):
+            spend(nbytes)
+            yield self._load(parts).within(ranges)
+        else:
+            yield from self._in_pieces(parts, workspace)
+
+    def _share(self, parts: list[Part], workspace: Workspace) -> Iterator[Rows]:
+        """The rows of each part, kept for other tasks. If most of the blocks is wanted, all of them is."""
+        blocks = [part.whole() for part in parts]
+        is_dense = 2 * sum(part.length for part in parts) >= sum(block.length for block in blocks)
+        if is_dense and total_bytes(blocks) <= workspace.hold_bytes:
+            parts = [part if part.length == b.length else b for part, b in zip(parts, blocks, strict=True)]
+
+        def load(part: Part) -> Rows:
+            name = (part.source.location, part.rows.tobytes(), self.request.columns, self.request.positions)
+            return workspace.kept(name, lambda: self._load([part]), is_paid_for=True)
+
+        spend(total_bytes(parts))
+        return each_file(parts[0].source.location, load, parts)
+
+    def _load(self, parts: Sequence[Part]) -> Rows:
+        tables = self._read_tables(parts, self.columns)
+        return concatenate([self._rows(table, own[0].source) for own, table in tables]).sorted()
+
+    def _read_tables(
+        self, parts: Sequence[Part], columns: Sequence[str]
+    ) -> Iterator[tuple[list[Part], pa.Table]]:
+        """For each file, its parts and their rows. All the files are asked at once."""
+
+        def read(own: list[Part]) -> tuple[list[Part], pa.Table]:
+            source, rows = own[0].source, merge_ranges(np.concatenate([part.rows for part in own]))
+            if any(part.known is None for part in own):
+                return own, self.reader.read_rows(source, rows, columns)
+            known = pa.concat_tables(part.known for part in own)
+            table = self.reader.read_rows(source, rows, [n for n in columns if n not in known.column_names])
+            schema = pa.schema([*table.schema, *known.schema])
+            return own, select(pa.Table.from_arrays([*table.columns, *known.columns], schema=schema), columns)
+
+        runs = [list(own) for _, own in groupby(parts, key=lambda part: part.source)]
+        return each_file(parts[0].source.location, read, runs)
+
+    def _in_pieces(self, parts: Sequence[Part], workspace: Workspace) -> Iterator[Rows]:
+        """Too much to hold at once: stream it if it proves to be sorted, else read it range by range."""
+        ranges, nbytes = self.request.ranges, total_bytes(parts)
+        spend(nbytes)
+        parts = [part._replace(known=None) for part in parts]
         ascending, last, samples = True, 0, []
-        for table, source in self._chunks(groups, self._key_columns, workspace):
+        for table, source in self._chunks(parts, self._key_columns, workspace):
             keys = self._keys(table, source)
             ascending, last = ascending and last <= keys[0] and is_ascending(keys), keys[-1]
             samples.append(keys[::_SAMPLE_STEP].copy())
         if ascending:
-            for table, source in self._chunks(groups, self._columns, workspace):
+            for table, source in self._chunks(parts, self.columns, workspace):
                 rows = self._rows(table, source)
                 yield rows.within(ranges)
                 if rows.keys[-1] >= ranges[-1, 1]:
@@ -161,25 +212,45 @@ class TileReader:
         step = max(len(sample) * workspace.hold_bytes // (2 * nbytes), 1)
         cuts = np.unique([0, *sample[keys_within(sample, ranges)][step::step], KEY_END])
         for cut in np.stack([cuts[:-1], cuts[1:]], axis=1):
-            part = intersect(cut[None], ranges)
-            chunks = (self._rows(*each) for each in self._chunks(groups, self._columns, workspace))
-            yield concatenate([rows.select(keys_within(rows.keys, part)) for rows in chunks]).sorted()
+            own = intersect(cut[None], ranges)
+            near = [part for part in parts if part.start < cut[1] and cut[0] < part.end]
+            chunks = (self._rows(*each) for each in self._chunks(near, self.columns, workspace))
+            if found := [rows.select(keys_within(rows.keys, own)) for rows in chunks]:
+                yield concatenate(found).sorted()
 
     def _chunks(
-        self, groups: Sequence[Group], columns: Sequence[str], workspace: Workspace
-    ) -> Iterator[tuple[pa.Table, ParquetSource]]:
-        for source, numbers in _by_source(groups):
-            for table in self.reader.group_chunks(source, numbers, workspace.chunk_bytes, columns):
-                if len(table):
-                    yield table, source
+        self, parts: Sequence[Part], columns: Sequence[str], workspace: Workspace
+    ) -> Iterator[tuple[pa.Table, PagedSource]]:
+        """The rows as stored, about a chunk at a time."""
+        for batch in batch_as_stored(parts, workspace.chunk_bytes):
+            if batch[0].nbytes <= workspace.chunk_bytes:
+                yield from ((table, own[0].source) for own, table in self._read_tables(batch, columns))
+            else:
+                tables = self._slice(batch[0], columns, workspace.chunk_bytes)
+                yield from ((table, batch[0].source) for table in tables if len(table))
 
-    def _rows(self, table: pa.Table, source: ParquetSource) -> Rows:
+    def _slice(self, part: Part, columns: Sequence[str], chunk_bytes: int) -> Iterator[pa.Table]:
+        source, (first, last) = part.source, part.source.group_rows[part.group].tolist()
+        paths = self.reader.paths(source, columns)
+        if source.has_page_index(part.group, paths) and not (
+            part.is_whole_group and source.location.is_local
+        ):
+            step = (last - first) * chunk_bytes // max(source.group_bytes(part.group, paths), 1)
+            edges = range(part.rows[0, 0], part.rows[-1, 1], step := max(step, _LEAST_SLICE_ROWS))
+            slices = (intersect(np.array([[edge, edge + step]]), part.rows) for edge in edges)
+            yield from (self.reader.read_rows(source, rows, columns) for rows in slices if len(rows))
+        else:
+            for table in self.reader.group_chunks(source, [part.group], chunk_bytes, columns):
+                wanted = keys_within(np.arange(first, first := first + len(table)), part.rows)
+                yield table if wanted.all() else take(table, np.flatnonzero(wanted))
+
+    def _rows(self, table: pa.Table, source: PagedSource) -> Rows:
         points = Points(*self.reader.positions(table)) if self.request.positions else None
         wanted = set(self.request.columns)
-        unwanted = [name for name in self._columns if name not in wanted]
+        unwanted = [name for name in self.columns if name not in wanted]
         return Rows(table.drop_columns(unwanted), self._keys(table, source), points)
 
-    def _keys(self, table: pa.Table, source: ParquetSource) -> Ints:
+    def _keys(self, table: pa.Table, source: PagedSource) -> Ints:
         """Each row's key, inside the tile. One with no position counts as the tile's first."""
         first = self.home.start if self.home else 0
         if self._has_keys and table[KEY_COLUMN].null_count:
@@ -229,27 +300,3 @@ def keys_in_tile(keys: Ints, tile: Pixel, points: Points | None) -> Ints | None:
         keys[astray[inside]] = moved[inside]
         astray, centres = astray[~inside], centres[~inside]
     return None if len(astray) else keys
-
-
-def _batches(groups: Sequence[Group], nbytes: int) -> Iterator[list[Group]]:
-    """The groups in sky order, in lists of about this size. Those whose keys interleave stay together."""
-    place = {id(group): number for number, group in enumerate(groups)}
-    batch: list[Group] = []
-    held = reach = 0
-    for group in sorted(groups, key=lambda group: group.start):
-        # Rows with equal keys must keep their stored order, so a shared last key needs care too.
-        follows = group.start >= reach or (
-            group.start == reach - 1 and all(place[id(each)] < place[id(group)] for each in batch)
-        )
-        if batch and follows and held + group.nbytes > nbytes:
-            yield sorted(batch, key=lambda group: place[id(group)])
-            batch, held = [], 0
-        batch.append(group)
-        held, reach = held + group.nbytes, max(reach, group.end)
-    if batch:
-        yield sorted(batch, key=lambda group: place[id(group)])
-
-
-def _by_source(groups: Sequence[Group]) -> Iterator[tuple[ParquetSource, list[int]]]:
-    for source, run in groupby(groups, key=lambda group: group.source):
-        yield source, [group.number for group in run]

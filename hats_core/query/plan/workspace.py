@@ -1,15 +1,23 @@
-"""The memory that the tasks of one query may use, and the rows that they keep for each other."""
+"""The memory that the tasks of one query may use, and what they keep for each other."""
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from hats_core.execution import Executor
 from hats_core.execution.resources import PROCESS_BYTES
-from hats_core.query.plan.rows import Rows
+from hats_core.execution.turns import take_turn
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Kept = TypeVar("Kept", bound=_Sized)
 
 
 class Workspace:
@@ -19,7 +27,7 @@ class Workspace:
         self.chunk_bytes = chunk_bytes  #: the size of the parts in which rows flow
         self.hold_bytes = hold_bytes  #: the most that a task holds at once, to sort it or to use it again
         self._room = self._cache_bytes = cache_bytes
-        self._kept: OrderedDict[Hashable, tuple[Rows, int]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._lock = threading.Lock()
 
@@ -33,8 +41,14 @@ class Workspace:
         hold_bytes = min(self.hold_bytes, 4 * self.chunk_bytes)
         return Workspace, (self.chunk_bytes, hold_bytes, hold_bytes)
 
-    def kept(self, name: Hashable, make: Callable[[], Rows]) -> Rows:
-        """Rows that neighbouring tiles may want too, made only if they are not still at hand."""
+    def kept(self, name: Hashable, make: Callable[[], Kept], *, is_paid_for: bool = False) -> Kept:
+        """What neighbouring tiles may want too, made only if it is not still at hand.
+
+        `make` runs under a lock, where it must not wait for the task's turn. So that is waited for first,
+        unless the caller has spent all that `make` takes.
+        """
+        if not is_paid_for:
+            take_turn()
         with self._lock:
             maker = self._makers.setdefault(name, threading.Lock())
         with maker:

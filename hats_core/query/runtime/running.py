@@ -24,16 +24,19 @@ from hats_core.execution import (
     progress_bars,
 )
 from hats_core.execution.resources import MB
+from hats_core.execution.turns import TASKS_AT_ONCE, map_in_turns
 from hats_core.query.plan.base import Plan, Request, Shape
 from hats_core.query.plan.rows import Rows
+from hats_core.query.plan.skipping import promising_ranges, skip_tiles
 from hats_core.query.plan.workspace import Workspace
-from hats_core.sky.pixels import Pixel, Tiles
+from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
 from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges
 
 R = TypeVar("R")
 
 _QUIET_SECONDS = 2
 _HEAD_BYTES = 1 * MB
+_EARLY_BYTES = 8 * MB  # the most that a task reads from afar before its turn
 _USABLE_MEMORY = 0.8
 
 
@@ -88,12 +91,12 @@ class QueryRun:
     ) -> Iterator[tuple[Pixel, R]]:
         """Call a function for each partition of a prepared plan that touches the requested ranges."""
         tiles = plan.tiles_in(request.ranges)
-        for number, result in self.map(
-            function, self.tasks(plan, tiles, request), len(tiles), stage, ordered
-        ):
+        tasks = self.tasks(plan, tiles, request)
+        for number, result in self.map(function, tasks, len(tiles), stage, ordered, is_remote=plan.is_remote):
             yield tiles[number], result
 
     def tasks(self, plan: Plan, tiles: Tiles, request: Request) -> Iterator[Task]:
+        plan = skip_tiles(plan, merge_ranges(tiles.ranges))
         for tile in tiles:
             ranges = pixel_to_ranges(tile)
             own = plan if isinstance(self.executor, ThreadExecutor) else plan.narrowed(ranges)
@@ -106,11 +109,18 @@ class QueryRun:
         total: int,
         stage: str,
         ordered: bool = False,
+        *,
+        is_remote: bool = False,
     ) -> Iterator[tuple[int, R]]:
         """Like `run_stage`, for tasks that are made only as they are needed."""
         report = self.progress if self.progress and total else lambda event: None
         report(ProgressEvent(stage, 0, total))
-        with closing(self.executor.map(function, tasks, ordered=ordered)) as results:  # type: ignore[type-var]
+        map_tasks = self.executor.map
+        if is_remote and isinstance(self.executor, ThreadExecutor):
+            workers = self.executor.workers
+            allowance = min(self.workspace.hold_bytes * workers // TASKS_AT_ONCE, _EARLY_BYTES)
+            map_tasks = partial(map_in_turns, workers=workers, allowance=allowance)
+        with closing(map_tasks(function, tasks, ordered=ordered)) as results:  # type: ignore[type-var]
             for done, result in enumerate(results, start=1):
                 report(ProgressEvent(stage, done, total))
                 yield result
@@ -139,6 +149,12 @@ def _result_bytes(resources: Resources) -> int:
 
 def all_columns(plan: Plan) -> Request:
     return Request(WHOLE_SKY, tuple(plan.shape.schema.names))
+
+
+def _prepare(plan: Plan, run: QueryRun) -> tuple[Plan, Request]:
+    """A plan that is ready, and a request for all its rows that leaves out the tiles known to have none."""
+    plan = skip_tiles(plan.prepared(WHOLE_SKY, run), WHOLE_SKY)
+    return plan, replace(all_columns(plan), ranges=promising_ranges(plan))
 
 
 def tile_tables(task: Task, shape: Shape, most_rows: int | None = None) -> list[pa.Table]:
@@ -202,9 +218,9 @@ def gather(plan: Plan, shape: Shape, options: RunOptions) -> pa.Table:
         raise _too_large(f"about {format_size(least)}", limit)
     found, nbytes = {}, 0
     with running(options) as run:
-        plan = plan.prepared(WHOLE_SKY, run)
+        plan, request = _prepare(plan, run)
         work = partial(tile_tables, shape=shape)
-        with closing(run.each_tile(work, plan, all_columns(plan), "Querying")) as results:  # type: ignore[type-var]
+        with closing(run.each_tile(work, plan, request, "Querying")) as results:  # type: ignore[type-var]
             for tile, tables in results:
                 found[tile.start] = tables
                 if (nbytes := nbytes + sum(table.nbytes for table in tables)) > limit:
@@ -215,9 +231,9 @@ def gather(plan: Plan, shape: Shape, options: RunOptions) -> pa.Table:
 def stream(plan: Plan, options: RunOptions) -> Iterator[pa.RecordBatch]:
     """All rows in sky order, with only a few partitions in memory at a time."""
     with running(options) as run:
-        plan = plan.prepared(WHOLE_SKY, run)
+        plan, request = _prepare(plan, run)
         work = partial(tile_tables, shape=plan.shape)
-        with closing(run.each_tile(work, plan, all_columns(plan), "Querying", ordered=True)) as results:  # type: ignore[type-var]
+        with closing(run.each_tile(work, plan, request, "Querying", ordered=True)) as results:  # type: ignore[type-var]
             for _, tables in results:
                 for table in tables:
                     yield from table.to_batches()
@@ -230,12 +246,12 @@ def head(plan: Plan, shape: Shape, count: int, options: RunOptions) -> pa.Table:
     tables: list[pa.Table] = []
     with running(options) as run:
         run.workspace.chunk_bytes = _HEAD_BYTES
-        plan = plan.prepared(WHOLE_SKY, run)
+        plan, request = _prepare(plan, run)
         # The partitions are taken in ever larger rounds, so that few more are read than are needed.
-        first = 0
-        while first < len(plan.tiles) and (missing := count - sum(map(len, tables))) > 0:
-            tiles = plan.tiles.select(slice(first, first + 1 + first // 2))
-            request = replace(all_columns(plan), ranges=tiles.ranges)
+        promising, first = plan.tiles_in(request.ranges), 0
+        while first < len(promising) and (missing := count - sum(map(len, tables))) > 0:
+            tiles = promising.select(slice(first, first + 1 + first // 2))
+            request = replace(request, ranges=tiles.ranges)
             work = partial(tile_tables, shape=shape, most_rows=missing)
             for _, found in run.each_tile(work, plan, request, "Querying", ordered=True):
                 tables += found
