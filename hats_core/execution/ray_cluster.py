@@ -22,6 +22,7 @@ from hats_core.errors import HatsError, HatsWarning, NotFoundError, StorageError
 from hats_core.execution.ray_connection import OWNER_HOME
 from hats_core.execution.resources import LEAST_TASK_BYTES, MB, PROCESS_BYTES, Resources, chunk_bytes
 from hats_core.storage import UNFINISHED_SUFFIX, Location
+from hats_core.storage.traffic import count_fetched, fetched_bytes
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,12 +34,12 @@ _CANCEL_SECONDS = 60
 _pickling = threading.RLock()
 
 
-def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str]]:
+def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str], int]:
     """Run one task on a worker. Our errors and warnings travel as results, so they come back unwrapped."""
     if OWNER_HOME in os.environ:  # where credentials are kept
         os.environ["HOME"] = os.environ.pop(OWNER_HOME)
     messages: list[str] = []
-    show = warnings.showwarning
+    show, fetched_before = warnings.showwarning, fetched_bytes()
 
     def keep(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
         messages.append(str(message)) if category is HatsWarning else show(message, category, *where, **more)
@@ -46,9 +47,10 @@ def _call(function: Callable[[T], R], task: T) -> tuple[R | HatsError, list[str]
     with warnings.catch_warnings():
         warnings.showwarning = keep
         try:
-            return function(task), messages
+            result: R | HatsError = function(task)
         except HatsError as error:
-            return error, messages
+            result = error
+    return result, messages, fetched_bytes() - fetched_before
 
 
 def _look(probe: Location) -> tuple[str, bool]:
@@ -148,7 +150,7 @@ class RayExecutor:
 
     def _result(self, reference: Any) -> Any:
         try:
-            result, messages = ray.get(reference)
+            result, messages, fetched = ray.get(reference)
         except RayTaskError as error:
             if isinstance(error.cause, ray.exceptions.RaySystemError | ImportError):
                 raise HatsError(
@@ -161,6 +163,7 @@ class RayExecutor:
                 f"Ray could not finish a task ({type(error).__name__}), though it tries {RETRIES + 1} times. "
                 "If its workers run out of memory, lower --workers or --memory; the same command resumes."
             ) from error
+        count_fetched(fetched)  # for the progress that is shown here
         for message in messages:
             warnings.warn(message, HatsWarning, stacklevel=2)
         if isinstance(result, NotFoundError) and not self._is_local:

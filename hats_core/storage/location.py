@@ -40,6 +40,8 @@ class Location:
     options: StorageOptions = field(default_factory=dict, compare=False)
     held: FileInfo | None = field(default=None, compare=False)  #: the only version that may be read
     cache: Cache | None = field(default=None, compare=False)  #: it passes to the locations made from this
+    #: So does this mark of one opening, during which a file that a server gives only whole is fetched once.
+    visit: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, path: PathLike, storage_options: StorageOptions | None = None) -> Location:
@@ -57,7 +59,8 @@ class Location:
             return cls(os.path.abspath(os.path.expanduser(url.removeprefix("file://"))))
         given = routing.options_for(url, storage_options or {})
         is_signed = protocol_of(url) in WEB and "?" in url  # a signature may end in a slash
-        return cls(url if is_signed else url.rstrip("/"), {**getattr(path, "storage_options", {}), **given})
+        options = {**getattr(path, "storage_options", {}), **given}
+        return cls(url if is_signed else url.rstrip("/"), options, visit=os.urandom(8).hex())
 
     @property
     def protocol(self) -> str:
@@ -156,7 +159,7 @@ class Location:
         if self.is_web:
             from hats_core.storage.web.backend import WebBackend
 
-            return WebBackend(self.url, self.options, str(self))
+            return WebBackend(self.url, self.options, str(self), self.visit)
         from hats_core.storage.remote import RemoteBackend
         from hats_core.storage.s3 import S3Backend
 

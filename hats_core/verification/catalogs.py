@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, find_properties, open_stored, open_table
+from hats_core.dataset.caching import locate_catalog
 from hats_core.dataset.opening import check_version, find_root, read_snapshot
 from hats_core.dataset.snapshot import Snapshot
 from hats_core.dataset.version_folder import VersionFolder
@@ -45,6 +47,8 @@ def verify(
     primary: PathLike | None = None,
     version: int | None = None,
     storage_options: StorageOptions | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
     ray_address: str | None = None,
@@ -65,6 +69,8 @@ def verify(
         One that `history` lists; by default the files as they are.
     storage_options : mapping, optional
         Options for fsspec.
+    cache, cache_size : optional
+        A local folder that keeps what is fetched, and its limit, as for `open_catalog`.
     workers, memory_limit, ray_address : optional
         Tasks at once, the memory budget on each machine, and a Ray cluster (or ``"local"``) to run on.
     progress_bar : bool
@@ -81,8 +87,9 @@ def verify(
         If a remote store cannot be reached, which says nothing about the catalog.
     """
     options = route_options(storage_options, [path, primary])
-    scope = Scope(quick, None if primary is None else Location.of(primary, options), version=version)
-    location, resources = Location.of(path, options), Resources(workers, memory_limit, ray_address)
+    location = locate_catalog(path, options, cache, cache_size)
+    made_from = None if primary is None else locate_catalog(primary, options, cache, cache_size)
+    scope, resources = Scope(quick, made_from, version=version), Resources(workers, memory_limit, ray_address)
     bars = progress_bars(delay=1) if progress_bar else nullcontext()
     with open_executor(resources) as executor, bars as progress:
         return verify_on(executor, location, scope, progress)

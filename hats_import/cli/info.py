@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hats_core.errors import HatsError, counted, printable
-from hats_import.cli.options import storage_option, version_option
+from hats_import.cli.options import cache_options, storage_option, version_option
 from hats_import.cli.text import aligned
 
 if TYPE_CHECKING:
@@ -23,17 +23,17 @@ _COLUMN_FACTS = ("name", "type", "unit", "ucd", "description")
 @click.argument("catalog")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every property.")
 @version_option
+@cache_options
 @storage_option
-def info_command(
-    catalog: str, as_json: bool, version: int | None, storage_options: dict[str, Any] | None
-) -> None:
+def info_command(catalog: str, as_json: bool, version: int | None, **store: Any) -> None:
     """Show a catalog's size, tiles, versions, members, provenance and columns."""
     from hats_core.dataset import StoredCollection, open_stored
+    from hats_core.dataset.caching import locate_catalog
 
     try:
-        stored = open_stored(catalog, storage_options, version=version)
+        stored = open_stored(location := locate_catalog(catalog, **store), version=version)
         facts = _collection_facts(stored) if isinstance(stored, StoredCollection) else _table_facts(stored)
-        facts |= _history_facts(stored if version is None else open_stored(catalog, storage_options), stored)
+        facts |= _history_facts(stored if version is None else open_stored(location), stored)
     except HatsError as error:  # its message may quote the catalog
         raise type(error)(printable(str(error))) from None
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))

@@ -55,6 +55,12 @@ version_option = click.option(
     help="A version that `hats history` lists.  [default: the current one]",
 )
 
+#: Passes `cache` and `cache_size`.
+cache_options = together(
+    click.option("--cache", metavar="DIR", help="Keep what is fetched from a store or a server here."),
+    click.option("--cache-size", metavar="SIZE", help="The most that the cache holds.  [default: 10GB]"),
+)
+
 #: Passes `ray_address`, `workers`, `memory_limit`, `tmp_dir`, `storage_options` and `quiet`.
 compute_options = together(
     click.option(

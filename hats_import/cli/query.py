@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hats_core.errors import ArgumentError, counted, printable
-from hats_import.cli.options import compute_options, names, together, version_option
+from hats_import.cli.options import cache_options, compute_options, names, together, version_option
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,6 +57,7 @@ _selection_options = together(
         is_flag=True,
         help="In CSV, put an apostrophe before text that a spreadsheet would run.",
     ),
+    cache_options,
     compute_options,
 )
 
@@ -122,8 +123,9 @@ def _opened(paths: list[str], versions: list[int | None], flags: dict[str, Any])
     from hats_core.storage import route_options
 
     flags["storage_options"] = route_options(flags["storage_options"], [*paths, flags["output"]])
+    store = {key: flags.pop(key) for key in ("cache", "cache_size")}
     return [
-        open_catalog(path, columns="all", storage_options=flags["storage_options"], version=version)
+        open_catalog(path, columns="all", storage_options=flags["storage_options"], version=version, **store)
         for path, version in zip(paths, versions, strict=True)
     ]
 

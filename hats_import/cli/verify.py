@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hats_import.cli.options import compute_options, version_option
+from hats_import.cli.options import cache_options, compute_options, version_option
 
 
 @click.command("verify")
@@ -15,6 +15,7 @@ from hats_import.cli.options import compute_options, version_option
 @click.option("--primary", metavar="CATALOG", help="The catalog of a margin or an index that stands alone.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @version_option
+@cache_options
 @compute_options
 def verify_command(catalog: str, as_json: bool, quiet: bool, tmp_dir: str | None, **options: Any) -> int:
     """Check a catalog's files, rows, sky maps, margins and indexes.

@@ -44,6 +44,10 @@ class FoundFile:
     folder_values: tuple[tuple[str, str | None], ...] = ()  # from folders named `key=value`
     in_catalog: bool = False
 
+    def __post_init__(self) -> None:
+        if not self.location.is_local:  # all the tasks that share a file must read one version of it
+            object.__setattr__(self, "location", self.location.held_to(self.info))
+
     @property
     def suffix(self) -> str:
         return split_name(self.location.name)[1]

@@ -1,6 +1,9 @@
 """An HTTP server and an S3 server on loopback, which note each request and fail on cue."""
 
+import gzip
+import io
 import logging
+import os
 import re
 import threading
 import time
@@ -47,13 +50,25 @@ class WebServer(Scripted):
     """Serves a folder's files, in ranges, and lists nothing.
 
     A fault is a status, a (status, headers) pair, "cut" (half the body), "drop" (no reply), "stall", or
-    "endless" (a body that has no end).
+    "endless" (a body that has no end). The attributes give it the manners of other servers.
     """
 
     def __init__(self, folder):
         super().__init__()
         self.folder, self.url = folder, None
-        self.absent_status, self.ranges, self.sent = 404, True, 0
+        self.absent_status, self.ranges, self.sent, self.connections = 404, True, 0, 0
+        self.length = "given"  #: or "chunked", or "closed": the body ends with the connection
+        self.validator = "etag"  #: or "date", "now" (the date of the request) or None
+        self.most_in_range = 1 << 62
+        self.coding = None  #: "applied" gzips each file, asked or not; "named" only says that it did
+
+    def fetches(self, part="Npix="):
+        """The GET requests whose paths hold this."""
+        return [request for request in self.requests if request.method == "GET" and part in request.path]
+
+
+class _ManyAtOnce(ThreadingHTTPServer):
+    request_queue_size = 128
 
 
 class _WebHandler(BaseHTTPRequestHandler):
@@ -64,13 +79,15 @@ class _WebHandler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
+        self.server.site.connections += 1
         with suppress(ConnectionError):
             super().handle()
 
     def _reply(self, status, headers=None):
         self.send_response(status)
         for name, value in {"Content-Length": 0, **(headers or {})}.items():
-            self.send_header(name, str(value))
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
 
     def do_GET(self):
@@ -91,29 +108,54 @@ class _WebHandler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def _validators(self, changed_ns, site):
+        return {
+            "etag": {"ETag": f'"{changed_ns}"'},
+            "date": {"Last-Modified": self.date_time_string(changed_ns // 10**9)},
+            "now": {"Last-Modified": self.date_time_string(time.time() + len(site.requests))},
+            None: {},
+        }[site.validator]
+
     def _send_file(self, file, site, cut):
-        size, headers = file.stat().st_size, {"ETag": f'"{file.stat().st_mtime_ns}"'}
-        wanted = site.ranges and re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", ""))
-        start, end = 0, size
-        if wanted and wanted[1]:
-            start, end = int(wanted[1]), min(int(wanted[2]) + 1, size)
-        elif wanted:
-            start = max(size - int(wanted[2]), 0)
-        if wanted:
-            headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
-        if wanted and start >= size:
-            self._reply(416, {"Content-Range": f"bytes */{size}"})
-            return
-        self._reply(206 if wanted else 200, headers | {"Content-Length": end - start})
-        if self.command == "GET" and (count := (end - start) // (2 if cut else 1)):
-            self.server.site.sent += count
-            with file.open("rb") as source:
-                self.connection.sendfile(source, start, count)
+        with file.open("rb") as source:
+            found = os.fstat(source.fileno())
+            size, headers = found.st_size, self._validators(found.st_mtime_ns, site)
+            if site.coding:
+                headers["Content-Encoding"] = "gzip"
+            if site.coding == "applied":
+                size = len(packed := gzip.compress(source.read(), 1, mtime=0))
+                source = io.BytesIO(packed)
+            wanted = site.ranges and re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", ""))
+            start, end = 0, size
+            if wanted and wanted[1]:
+                start, end = int(wanted[1]), min(int(wanted[2]) + 1, size)
+            elif wanted:
+                start = max(size - int(wanted[2]), 0)
+            if wanted:
+                end = min(end, start + site.most_in_range)
+                headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+            if wanted and start >= size:
+                self._reply(416, {"Content-Range": f"bytes */{size}"})
+                return
+            headers["Content-Length"] = end - start if site.length == "given" else None
+            headers["Transfer-Encoding"] = "chunked" if site.length == "chunked" else None
+            headers["Connection"] = "close" if site.length == "closed" else None
+            self._reply(206 if wanted else 200, headers)
+            if self.command == "GET":
+                self._send_body(source, start, end - start, site, cut)
+
+    def _send_body(self, source, start, size, site, cut):
+        site.sent += (count := size // (2 if cut else 1))
+        if count:
+            self.wfile.write(b"%x\r\n" % size if site.length == "chunked" else b"")
+            self.connection.sendfile(source, start, count)
+        if site.length == "chunked" and not cut:
+            self.wfile.write(b"\r\n0\r\n\r\n" if count else b"0\r\n\r\n")
 
 
 @contextmanager
 def web_server(folder):
-    server, site = ThreadingHTTPServer(("127.0.0.1", 0), _WebHandler), WebServer(folder)
+    server, site = _ManyAtOnce(("127.0.0.1", 0), _WebHandler), WebServer(folder)
     server.site = site
     with _serving(server) as site.url:
         yield site

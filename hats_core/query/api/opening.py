@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from hats_core.convert.columns import column_paths
 from hats_core.dataset import StoredCollection, StoredTable, open_stored
+from hats_core.dataset.caching import locate_catalog
 from hats_core.dataset.opening import open_beside
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.expression import parse_filters
@@ -33,6 +35,8 @@ def open_catalog(
     error_empty_filter: bool = True,
     storage_options: StorageOptions | None = None,
     version: int | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
     **refused: Any,
 ) -> Catalog:
     """Open a table of any kind, a collection or an extension file. No rows are read.
@@ -59,9 +63,14 @@ def open_catalog(
     version
         One that `history` lists; by default the current one. The catalog reads that version whatever
         is changed later.
+    cache
+        A local folder that keeps what is fetched from a store or a server, for as long as its file stays
+        the same. By default nothing is kept.
+    cache_size
+        The most that the cache holds, in bytes or as text. By default ``"10GB"``.
     """
     refuse_unknown(refused, ["margin_cache", "columns", "search_filter", "storage_options"], "open_catalog")
-    stored = open_stored(path, storage_options, version=version)
+    stored = open_stored(locate_catalog(path, storage_options, cache, cache_size), version=version)
     collection, table = (stored, stored.main) if isinstance(stored, StoredCollection) else (None, stored)
     source = IndexScan(table) if table.kind == "index" else Scan(table)
     _ = source.tiles  # a damaged list is reported now

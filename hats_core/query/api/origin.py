@@ -78,7 +78,7 @@ def beside(home: Location, path: PathLike) -> Location:
     """A second path of the user's. It gets the first one's credentials only if it is in the same store."""
     location = Location.of(path)
     same_store = not location.is_local and location.url.split("/")[:3] == home.url.split("/")[:3]
-    return Location.of(path, home.options) if same_store else location
+    return (Location.of(path, home.options) if same_store else location).cached_in(home.cache)
 
 
 def stored_margin(main: StoredTable, margin: StoredTable) -> Margin:

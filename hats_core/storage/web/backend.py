@@ -25,9 +25,9 @@ _CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-(\d+)|\*)/(\d+|\*)")
 
 
 class WebBackend:
-    def __init__(self, url: str, options: Mapping[str, Any], name: str) -> None:
+    def __init__(self, url: str, options: Mapping[str, Any], name: str, visit: str) -> None:
         self.name, self._resource = name, WebResource(url, options, name)
-        self._key = repr((url, options))
+        self._key, self._visit = repr((url, options)), visit
         self._download: Download | None = None
         self._downloading = threading.Lock()
         self._is_own_coding: bool | None = None
@@ -43,7 +43,10 @@ class WebBackend:
             if reply.status in _NO_HEAD:
                 return None
             reply.require_success()
-            return FileInfo(reply.length, reply.version) if reply.length and not reply.coding else None
+            may_be_made_now = reply.version and not reply.is_named and not reply.offers_ranges
+            if not reply.length or reply.coding or may_be_made_now:
+                return None
+            return FileInfo(reply.length, reply.version)
 
     def require_exists(self) -> None:
         """As `info`, without fetching a whole file to learn its size."""
@@ -95,7 +98,7 @@ class WebBackend:
 
     def _fetch_some(self, start: int, end: int | None, held: FileInfo | None, is_only_read: bool) -> Part:
         """The start of a range, or at least the file's size."""
-        if not self._download and held and (kept := find_download(self._key)) and kept.is_of(held):
+        if not self._download and (kept := find_download(self._key)) and kept.serves(held, self._visit):
             self._download = kept
         if self._download:
             return self._download.read(start, end, held)
@@ -104,7 +107,7 @@ class WebBackend:
             if reply.status == 206:
                 part = self._read_partial(reply, start, end, held)
             elif reply.status in _NO_RANGES:
-                part = self._read_refusal(reply, start)
+                part = self._read_refusal(reply, start, held)
             else:
                 self._require_whole(reply)
                 if end is not None and is_only_read and not reply.coding:
@@ -114,6 +117,12 @@ class WebBackend:
                 if end is None and self._lacks_only_tails(reply):
                     return Part(FileInfo(reply.length or 0, reply.version), 0, b"", reply.is_cacheable)
                 return self._keep(reply).read(start, end, held)
+        if (
+            part is None and reply.status == 416 and start > 0
+        ):  # past the end, but perhaps of a compressed body
+            first = self._fetch_some(0, 1, held, False).info
+            if not self._download and first.size <= start:
+                return Part(first, first.size, b"")
         if part is None and end is None and reply.status in _NO_RANGES and (info := self._head()):
             return Part(info, 0, b"")
         if part is None or (reply.coding and not self._sends_file_as_it_is()):
@@ -139,18 +148,19 @@ class WebBackend:
         return Part(info, start, data, reply.is_cacheable)
 
     @staticmethod
-    def _read_refusal(reply: Reply, start: int) -> Part | None:
-        """An empty part if the range begins past the end; None if the server takes no such range."""
+    def _read_refusal(reply: Reply, start: int, held: FileInfo | None) -> Part | None:
+        """An empty part if the range is sure to begin past the end."""
         match = _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", ""))
-        if reply.status == 416 and match and match[3] != "*" and (size := int(match[3])) <= max(start, 0):
-            return Part(FileInfo(size, reply.version), size, b"")
-        return None
+        if reply.status != 416 or not match or match[3] == "*":
+            return None
+        size = int(match[3])
+        is_past = size == 0 or (held is not None and held.size == size <= start)
+        return Part(FileInfo(size, reply.version), size, b"") if is_past else None
 
     @staticmethod
     def _lacks_only_tails(reply: Reply) -> bool:
         """Some servers, such as Azure's, take ranges but none that is counted from the end."""
-        has_ranges = reply.headers.get("accept-ranges") == "bytes"
-        return has_ranges and not reply.coding and (reply.length or 0) > STEP_BYTES
+        return reply.offers_ranges and not reply.coding and (reply.length or 0) > STEP_BYTES
 
     def _sends_file_as_it_is(self) -> bool:
         """Whether the `Content-Encoding` only describes the file, so that its ranges are the file's."""
@@ -179,6 +189,7 @@ class WebBackend:
         download = find_download(self._key)
         if not (download and reply.is_cacheable and download.info.version == reply.version):
             download = Download(reply, self.name)
+        download.visit = self._visit
         keep_download(self._key, download)
         self._download = download
         return download

@@ -87,14 +87,20 @@ class Download:
             with explained(folder):
                 self._file.write(step)
                 self._file.flush()
-        # A file that is made on demand has no length, and its date is that of the request.
-        is_named = "etag" in reply.headers or (bool(reply.version) and reply.length is not None)
-        self.info = FileInfo(size, reply.version if is_named else digest.hexdigest())
-        self._as_named = FileInfo(size, reply.version or self.info.version)
-        self._is_cacheable = is_named and reply.is_cacheable
+        # The date of a file that is made on demand is that of the request, so its contents name it.
+        self._versions = [
+            FileInfo(size, version) for version in (reply.version, digest.hexdigest()) if version
+        ]
+        self.info = self._versions[0 if reply.is_named else -1]
+        self._is_cacheable = reply.is_cacheable
+        self.visit = ""  #: the last in which the server gave this version
 
     def is_of(self, held: FileInfo) -> bool:
-        return bool(held.version) and (held.agrees_with(self.info) or held.agrees_with(self._as_named))
+        return bool(held.version) and any(map(held.agrees_with, self._versions))
+
+    def serves(self, held: FileInfo | None, visit: str) -> bool:
+        """Whether a reader may have this without asking the server."""
+        return self.is_of(held) if held and held.version else bool(visit) and visit == self.visit
 
     def read(self, start: int, end: int | None, held: FileInfo | None) -> Part:
         start, end = clip_span(start, end, self.info.size)

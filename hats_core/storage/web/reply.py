@@ -40,6 +40,10 @@ class Reply(io.RawIOBase):
         return ", ".join(coding for coding in codings if coding not in ("", "identity", "aws-chunked"))
 
     @property
+    def offers_ranges(self) -> bool:
+        return self.headers.get("accept-ranges") == "bytes"
+
+    @property
     def version(self) -> str:
         return self.headers.get("etag") or self.headers.get("last-modified", "")
 
@@ -50,6 +54,11 @@ class Reply(io.RawIOBase):
             return not etag.startswith("W/")
         changed, now = (parsedate_tz(self.headers.get(name, "")) for name in ("last-modified", "date"))
         return bool(changed and now and changed[:6] < now[:6])
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the next reply is sure to give the same bytes the same `version`."""
+        return "etag" in self.headers or self.is_cacheable
 
     def require_success(self) -> None:
         if not 200 <= self.status < 300:

@@ -110,7 +110,8 @@ def path_object(location: Location) -> Any:
         return Path(location.url)
     from upath import UPath
 
-    return UPath(location.url, **location.options)
+    is_escaped = location.is_web and "%" in location.url and " " not in location.url  # as a signature is
+    return UPath(location.url, **{**({"encoded": True} if is_escaped else {}), **location.options})
 
 
 def listed_paths(index: Location, options: StorageOptions | None) -> list[Location]:
