@@ -23,24 +23,30 @@ from hats_core.errors import (
 if TYPE_CHECKING:
     from hats_core.format.properties import Properties
     from hats_core.query import (
+        AbstractSearch,
         BoxSearch,
         Catalog,
         ConeSearch,
+        IndexSearch,
         MOCSearch,
         OrderSearch,
         PixelSearch,
         PolygonSearch,
+        crossmatch,
         from_astropy,
         from_dataframe,
         open_catalog,
         read_hats,
+        show_versions,
         to_association,
     )
-    from hats_core.sky.pixels import Pixel
+    from hats_core.query.api.generation import generate_catalog, generate_data
+    from hats_core.sky.pixels import HealpixPixel, Pixel
     from hats_core.upkeep import Copied, Pruned, Version, copy_catalog, history, prune, rollback, set_metadata
     from hats_core.verification import verify
 
 __all__ = [
+    "AbstractSearch",
     "AccessError",
     "ArgumentError",
     "BoxSearch",
@@ -54,6 +60,8 @@ __all__ = [
     "DataError",
     "HatsError",
     "HatsWarning",
+    "HealpixPixel",
+    "IndexSearch",
     "LimitError",
     "MOCSearch",
     "NotFoundError",
@@ -68,39 +76,50 @@ __all__ = [
     "VersionError",
     "__version__",
     "copy_catalog",
+    "crossmatch",
     "from_astropy",
     "from_dataframe",
+    "generate_catalog",
+    "generate_data",
     "history",
     "open_catalog",
     "prune",
     "read_hats",
     "rollback",
     "set_metadata",
+    "show_versions",
     "to_association",
     "verify",
 ]
 
 # Loaded on first use, so that `hats --help` and a Ray worker import no more than they need.
 _HOMES = {
+    "AbstractSearch": "query",
     "BoxSearch": "query",
     "Catalog": "query",
     "ConeSearch": "query",
+    "HealpixPixel": "sky.pixels",
+    "IndexSearch": "query",
     "MOCSearch": "query",
     "OrderSearch": "query",
     "Pixel": "sky.pixels",
     "PixelSearch": "query",
     "PolygonSearch": "query",
     "Properties": "format.properties",
+    "crossmatch": "query",
     "from_astropy": "query",
     "from_dataframe": "query",
+    "generate_catalog": "query.api.generation",
+    "generate_data": "query.api.generation",
     "open_catalog": "query",
     "read_hats": "query",
+    "show_versions": "query",
     "to_association": "query",
     "verify": "verification",
     **dict.fromkeys(["Pruned", "Version", "history", "prune", "rollback"], "upkeep"),
     **dict.fromkeys(["Copied", "copy_catalog", "set_metadata"], "upkeep"),
 }
-_PUBLIC_MODULES = ("execution", "plot")
+_PUBLIC_MODULES = ("execution", "io", "plot", "streams")
 
 
 def __getattr__(name: str) -> Any:

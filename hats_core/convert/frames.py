@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Ints, from_numpy
+from hats_core.convert.bins import bins_to_column, column_to_bins, holds_bins, is_bin_type
 from hats_core.convert.columns import complex_column_error
 from hats_core.errors import ArgumentError
 from hats_core.sky.healpix import KEY_COLUMN
@@ -23,6 +24,9 @@ def to_frame(table: pa.Table, keys: Ints | pa.ChunkedArray | None = None) -> Nes
     from nested_pandas.nestedframe.io import from_pyarrow
 
     frame = from_pyarrow(table.replace_schema_metadata())
+    for place, kind in enumerate(table.schema.types):
+        if is_bin_type(kind):
+            frame.isetitem(place, column_to_bins(table.column(place)))
     if keys is None:
         return frame
     values = keys if isinstance(keys, pa.ChunkedArray) else from_numpy(keys)
@@ -71,6 +75,8 @@ def to_column(values: pd.Series | pd.Index, kind: pa.DataType | None = None) -> 
             lists = values.array.struct_array
             return lists.cast(kind or pa.struct((f.name, pa.list_(f.type.value_type)) for f in lists.type))
         return values.array.list_array.cast(kind)
+    if holds_bins(values):
+        return bins_to_column(values)
     if values.dtype.kind == "c":
         raise complex_column_error(values.name)
     if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:

@@ -1,9 +1,13 @@
 """Lazy queries: open a catalog, cut it down, match it, and compute or write the result."""
 
 from hats_core.query.api.association import to_association
+from hats_core.query.api.display import show_versions
+from hats_core.query.api.frame_match import crossmatch
 from hats_core.query.api.in_memory import from_astropy, from_dataframe
+from hats_core.query.api.index_search import IndexSearch
 from hats_core.query.api.opening import open_catalog
 from hats_core.query.api.searches import (
+    AbstractSearch,
     BoxSearch,
     ConeSearch,
     MOCSearch,
@@ -17,16 +21,20 @@ from hats_core.query.catalog import Catalog
 read_hats = open_catalog
 
 __all__ = [
+    "AbstractSearch",
     "BoxSearch",
     "Catalog",
     "ConeSearch",
+    "IndexSearch",
     "MOCSearch",
     "OrderSearch",
     "PixelSearch",
     "PolygonSearch",
+    "crossmatch",
     "from_astropy",
     "from_dataframe",
     "open_catalog",
     "read_hats",
+    "show_versions",
     "to_association",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack, overload
 
 import pyarrow as pa
 
@@ -14,17 +14,22 @@ from hats_core.convert.frames import to_frame
 from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.properties import Properties
-from hats_core.query.api import combining, display, searches
+from hats_core.query.api import combining, display, functions, merging, searches, statistics
 from hats_core.query.api.columns import Lazy, LazyColumn, assign_columns, mask_plan, select_column
 from hats_core.query.api.combining import Naming, Side
 from hats_core.query.api.coverage import covering_moc
+from hats_core.query.api.functions import learns_columns
+from hats_core.query.api.index_search import IndexSearch
 from hats_core.query.api.origin import Origin
+from hats_core.query.api.partitions import FilledTiles, Partitions, select_partition
+from hats_core.query.api.structure import CatalogStructure, CollectionStructure, ExtensionStructure
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.explode import explode_plan
 from hats_core.query.plan.expressions import query_plan
 from hats_core.query.plan.mapping import Call, Mapped
+from hats_core.query.plan.nest_lists import nest_lists_plan
 from hats_core.query.plan.steps import Select, WholeTiles, renamed, selected, without
-from hats_core.query.runtime import running
+from hats_core.query.runtime import previews, running, summaries
 from hats_core.query.runtime.running import Estimate, RunOptions, refuse_unknown, with_keys
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel, Tiles
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
     from nested_pandas import NestedFrame
+    from upath import UPath
 
     from hats_core.query.api.outputs import WriteOptions
     from hats_core.query.api.pictures import Pictures
@@ -90,7 +96,7 @@ class Catalog:
     @property
     def columns(self) -> list[str]:
         """The names of the columns of `compute`, which leave out its index."""
-        return self._plan.shape.schema.names
+        return display.ColumnNames(self._plan.shape.schema.names)
 
     @property
     def dtypes(self) -> pd.Series:
@@ -108,6 +114,48 @@ class Catalog:
         return self._plan.source.shape.schema.names
 
     @property
+    def exploded_columns(self) -> list[str]:
+        """The names of `columns`, and then those of their nested fields, as ``nest.field``."""
+        names = self.columns
+        return [*names, *(path for path in column_paths(self._plan.shape.schema) if path not in names)]
+
+    @property
+    def meta(self) -> NestedFrame:
+        """A frame with no rows, and the columns, types and index of `compute`."""
+        return self._framed(empty_table(with_keys(self._plan.shape).result_schema))
+
+    @property
+    def original_schema(self) -> pa.Schema:
+        """The schema of the table that was opened, with all its columns."""
+        return self._origin.source.shape.result_schema
+
+    @property
+    def hc_structure(self) -> CatalogStructure:
+        """The metadata under the names of the hats package, such as ``catalog_info.ra_column``."""
+        return CatalogStructure(self)
+
+    @property
+    def hc_collection(self) -> CollectionStructure | None:
+        """The members of the collection that was opened, if one was, under the names of the hats package."""
+        stored = self._origin.collection
+        return CollectionStructure(stored, self.hc_structure) if stored else None
+
+    def rename_catalog(self, name: str) -> Catalog:
+        """Give the catalog another name, and its margin one to match.
+
+        Parameters
+        ----------
+        name : str
+
+        Returns
+        -------
+        Catalog
+        """
+        if not name or not isinstance(name, str):
+            raise ArgumentError(f"A catalog's name must be some text, not {name!r}.")
+        return Catalog(self._plan, self._origin.with_margin_named(name), self._about.replace(name=name))
+
+    @property
     def _tiles(self) -> Tiles:
         return Tiles.of([]) if self._about.kind == "index" else self._plan.tiles
 
@@ -119,6 +167,8 @@ class Catalog:
     def get_healpix_pixels(self) -> list[Pixel]:
         """Return the partitions that may hold rows, in sky order: the same list as `pixels`."""
         return self.pixels
+
+    get_ordered_healpix_pixels = get_healpix_pixels
 
     @property
     def npartitions(self) -> int:
@@ -163,6 +213,16 @@ class Catalog:
             The number of `partitions`, and about the most `rows` and `nbytes` of memory.
         """
         return running.estimate(self._plan)
+
+    def est_size(self) -> float:
+        """Estimate the size on disk, from the shares of the stored columns and partitions that are selected.
+
+        Returns
+        -------
+        float
+            In KiB. If the properties state no size, it is that of `estimate_size`.
+        """
+        return statistics.scaled_size_kb(self._plan, self._origin)
 
     @cached_property
     def margin(self) -> Catalog | None:
@@ -281,7 +341,31 @@ class Catalog:
         """
         return self._then(query_plan(self._plan, expr))
 
-    # ---- Searches ----
+    def nest_lists(
+        self,
+        base_columns: Sequence[str] | None = None,
+        list_columns: Sequence[str] | None = None,
+        name: str = "nested",
+    ) -> Catalog:
+        """Pack columns of lists, which are equally long in each row, into one nested column.
+
+        Parameters
+        ----------
+        base_columns : list of str, optional
+            The columns to keep as they are; by default all the others.
+        list_columns : list of str, optional
+            The columns to pack; by default all but `base_columns` or, without those, all that hold lists.
+        name : str, default "nested"
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> ztf.nest_lists(list_columns=["mjd", "mag", "magerr"], name="lc").query("lc.magerr < 0.1")
+        """
+        return self._then(nest_lists_plan(self._plan, base_columns, list_columns, name))
 
     def explode(self, column: str) -> Catalog:
         """Give each element of a nested column, or of a column of lists, a row of its own.
@@ -302,22 +386,25 @@ class Catalog:
         """
         return self._then(explode_plan(self._plan, column))
 
-    def search(self, search: searches.Search) -> Catalog:
+    # ---- Searches ----
+
+    def search(self, search: searches.AbstractSearch) -> Catalog:
         """Apply a search that was made beforehand.
 
         Parameters
         ----------
-        search : ConeSearch, BoxSearch, PolygonSearch, MOCSearch, PixelSearch or OrderSearch
+        search : ConeSearch, BoxSearch, PolygonSearch, MOCSearch, PixelSearch, OrderSearch or IndexSearch
+            Or one of your own, derived from `AbstractSearch`.
 
         Returns
         -------
         Catalog
         """
-        if not isinstance(search, searches.Search):
+        if not isinstance(search, searches.AbstractSearch):
             raise ArgumentError(
                 f"Expected a search such as hats_core.ConeSearch, not {type(search).__name__}."
             )
-        return self._then(search._plan(self._plan, self._about.frame))
+        return self._then(search._apply(self))
 
     def cone_search(self, ra: Any, dec: Any = None, radius_arcsec: Any = None, fine: bool = True) -> Catalog:
         """Keep the rows within a radius of a position.
@@ -454,7 +541,43 @@ class Catalog:
         --------
         >>> gaia.id_search({"source_id": [66714384141781760, 65205373152172032]}).compute()
         """
-        return self._then(searches.id_plan(self._plan, self._origin, values, index_catalogs, fine))
+        return self.search(IndexSearch(values, index_catalogs, fine))
+
+    # ---- Partitions ----
+
+    @property
+    def partitions(self) -> Partitions:
+        """Index this by number, slice, pixel or a list, for a catalog of those partitions alone."""
+        return Partitions(self)
+
+    def get_partition(self, order: int, pixel: int) -> Catalog:
+        """Keep one partition.
+
+        Parameters
+        ----------
+        order, pixel : int
+            Those of one of `pixels`.
+
+        Returns
+        -------
+        Catalog
+        """
+        return select_partition(self, Pixel.of((order, pixel)))
+
+    def prune_empty_partitions(self, **options: Unpack[RunOptions]) -> Catalog:
+        """Leave out the partitions that have no rows. They are found when `pixels` or a result is asked for.
+
+        Parameters
+        ----------
+        **options
+            Those of `compute`, for that pass over the partitions.
+
+        Returns
+        -------
+        Catalog
+        """
+        running.checked_resources(options)
+        return self._then(FilledTiles(self._plan, options))
 
     # ---- Functions of your own ----
 
@@ -464,8 +587,10 @@ class Catalog:
         *args: Any,
         meta: Any = None,
         include_pixel: bool = False,
+        compute_single_partition: bool = False,
+        partition_index: Any = None,
         **kwargs: Any,
-    ) -> Catalog:
+    ) -> Any:
         """Apply ``func(frame, *args, **kwargs)`` to each partition that has rows, as a nested-pandas frame.
 
         Parameters
@@ -475,14 +600,100 @@ class Catalog:
             their partition. It may run on several threads at once, and more than once for a partition.
         meta
             A frame, an Arrow schema, or a mapping from names to types, that describes the result. By
-            default `func` is tried on an empty frame.
+            default `func` is tried on an empty frame, and real rows correct what that shows.
         include_pixel
             Pass the partition's pixel after the frame.
+        compute_single_partition
+            Call `func` now, in this thread, on one partition, as for a debugger.
+        partition_index : int or Pixel, default 0
+            That partition.
+
+        Returns
+        -------
+        Catalog
+            With `compute_single_partition`, a result that is no frame is returned as it is.
+
+        Examples
+        --------
+        >>> gaia.map_partitions(lambda frame: frame.assign(distance=1000 / frame["parallax"]))
+        >>> gaia.map_partitions(lambda frame: {"rows": len(frame)}).compute()
         """
-        refuse_unknown(
-            dict.fromkeys({"compute_single_partition", "partition_index"} & set(kwargs)), [], "map_partitions"
+        call = functions.partition_call(func, args, kwargs)
+        if compute_single_partition:
+            one = self.partitions[0 if partition_index is None else partition_index]
+            return functions.apply_to_one_partition(one, call, include_pixel, meta)
+        if partition_index is not None:
+            raise ArgumentError(
+                "partition_index needs compute_single_partition=True. Or use partitions[...]."
+            )
+        return self._then(Mapped.of(self._plan, call, meta, include_pixel=include_pixel))
+
+    def map_rows(
+        self,
+        func: Callable[..., Any],
+        columns: str | Sequence[str] | None = None,
+        *,
+        meta: Any,
+        row_container: str = "dict",
+        output_names: str | Sequence[str] | None = None,
+        infer_nesting: bool = True,
+        append_columns: bool = False,
+        **kwargs: Any,
+    ) -> Catalog:
+        """Apply a function to each row, with the fields of its nested columns as NumPy arrays.
+
+        Parameters
+        ----------
+        func : callable
+            Returns a dictionary, a tuple or one value. It may run on several threads at once.
+        columns : str or list of str, optional
+            The columns and ``nest.field`` names that it gets; by default all. No others are read for it.
+        meta : dict, frame or Arrow schema
+            The names and types of its outputs, such as ``{"mean": float}``.
+        row_container : {"dict", "args"}
+            Call ``func({name: value, ...}, **kwargs)``, or ``func(value, ..., **kwargs)``.
+        output_names : str or list of str, optional
+            Names for the outputs, in their order, in place of any that `func` gives them.
+        infer_nesting : bool, default True
+            An output called ``nest.field`` is an array, and becomes a field of that nested column.
+        append_columns : bool, default False
+            Keep the catalog's columns, and add the outputs to them.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> def amplitude(mag):
+        ...     return np.ptp(mag) if len(mag) else None
+        >>> ztf.map_rows(amplitude, "lc.mag", row_container="args", meta={"amplitude": float}).compute()
+        """
+        options = functions.RowOptions(
+            columns, meta, row_container, output_names, infer_nesting, append_columns
         )
-        return self._then(Mapped.of(self._plan, Call(func, args, kwargs, include_pixel), meta))
+        return self._then(functions.map_rows_plan(self._plan, Call(func, (), kwargs), options))
+
+    def merge_map(
+        self, map_catalog: Catalog, func: Callable[..., Any], *args: Any, meta: Any = None, **kwargs: Any
+    ) -> Catalog:
+        """Apply a function to the rows and a map, such as one of dust, wherever both have partitions.
+
+        Parameters
+        ----------
+        map_catalog : Catalog
+        func : callable
+            Called as ``func(frame, map_frame, pixel, map_pixel, *args, **kwargs)``. `frame` has the rows that
+            lie in both partitions, and `map_frame` is the map's whole partition.
+        meta : optional
+            As in `map_partitions`.
+
+        Returns
+        -------
+        Catalog
+        """
+        call = functions.partition_call(func, args, kwargs)
+        return self._then(merging.merge_map_plan(_side(self), _side(map_catalog), call, meta))
 
     # ---- Matches and joins ----
 
@@ -620,8 +831,102 @@ class Catalog:
         plan = combining.join_plan(_side(self), right, naming, on, how, radius_arcsec)
         return self._then(plan, output_catalog_name)
 
+    def merge_asof(
+        self,
+        other: Catalog,
+        direction: str = "backward",
+        suffixes: tuple[str, str] | None = None,
+        output_catalog_name: str | None = None,
+        suffix_method: str | None = None,
+        log_changes: bool = True,
+    ) -> Catalog:
+        """Join each row to the row of `other` with the next ``_healpix_29`` in the same partition.
+
+        This looks values up in a map. For the nearest row on the sky, use `crossmatch`.
+
+        Parameters
+        ----------
+        other : Catalog
+        direction : {"backward", "forward", "nearest"}
+            As in `pandas.merge_asof`.
+        suffixes, output_catalog_name, suffix_method, log_changes
+            As in `crossmatch`.
+
+        Returns
+        -------
+        Catalog
+            The rows that lie in a partition of `other`.
+        """
+        naming = Naming(suffixes, suffix_method, log=log_changes)
+        plan = merging.merge_asof_plan(_side(self), _side(other), naming, direction)
+        return self._then(plan, output_catalog_name or f"{self.name}_merge_asof_{other.name}")
+
+    def concat(
+        self, other: Catalog, *, ignore_empty_margins: bool = False, join: str = "outer", **refused: Any
+    ) -> Catalog:
+        """Put the rows of two catalogs together. Their position columns must have the same names.
+
+        Parameters
+        ----------
+        other : Catalog
+        ignore_empty_margins : bool, default False
+            Give the result a margin even if only one side has one. It is complete for both.
+        join : {"outer", "inner"}
+            Whether a column that one side lacks is null there, or is left out.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> north.concat(south).write_catalog("whole_sky")
+        """
+        refuse_unknown(refused, ["ignore_empty_margins", "join"], "concat")
+        return Catalog(*merging.concatenate_sides(_side(self), _side(other), join, ignore_empty_margins))
+
+    @property
+    def all_extensions(self) -> dict[str, UPath]:
+        """By name, the properties file of each extension that the collection lists."""
+        members = self.hc_collection
+        return (
+            {name: members.get_extension_path(name) for name in members.all_extensions or ()}
+            if members
+            else {}
+        )
+
+    @property
+    def extensions(self) -> tuple[ExtensionStructure, ...]:
+        """The extensions that `load_extension` has added."""
+        return tuple(map(ExtensionStructure, self._origin.extensions))
+
+    def load_extension(
+        self,
+        name_or_path: PathLike,
+        columns: Sequence[str] | str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> Catalog:
+        """Add the columns of an extension, which are stored apart from the catalog's own.
+
+        Parameters
+        ----------
+        name_or_path : str or path
+            One of `all_extensions`, or the path of an extension's properties file.
+        columns : list of str or "all", optional
+            By default, the extension's default columns.
+        storage_options : dict, optional
+            For an extension that is given by its path.
+
+        Returns
+        -------
+        Catalog
+            A row with nothing in the extension has nulls there, unless the extension asks for an inner join.
+        """
+        return merging.join_extension(self, name_or_path, columns, storage_options)
+
     # ---- Reading rows ----
 
+    @learns_columns
     def read_partition(self, pixel: Any, columns: Sequence[str] | None = None) -> pa.Table:
         """Read one partition as an Arrow table.
 
@@ -659,6 +964,10 @@ class Catalog:
             return to_frame(table)
         return to_frame(table.drop_columns(KEY_COLUMN), table[KEY_COLUMN])
 
+    def _or_meta(self, frame: NestedFrame | None) -> NestedFrame:
+        return self.meta if frame is None else frame
+
+    @learns_columns
     def compute(self, progress_bar: bool = True, **options: Any) -> NestedFrame:
         """Run the query and gather its rows in memory.
 
@@ -685,8 +994,11 @@ class Catalog:
         >>> gaia.query("parallax > 100").compute(workers=8, memory_limit="4GB")
         """
         run_options: Any = {"progress_bar": progress_bar, **options}
+        if functions.gives_summaries(self._plan):
+            return self._or_meta(summaries.gather_summaries(self._plan, run_options))
         return self._framed(running.gather(self._plan, with_keys(self._plan.shape), run_options))
 
+    @learns_columns
     def to_arrow(self, **options: Unpack[RunOptions]) -> pa.Table:
         """Run the query and gather its rows in an Arrow table.
 
@@ -737,15 +1049,18 @@ class Catalog:
         ...     print(batch.num_rows)
         """
         running.checked_resources(options)
-        return pa.RecordBatchReader.from_batches(self.schema, running.stream(self._plan, options))
+        plan = functions.confirm_columns(self, options)
+        return pa.RecordBatchReader.from_batches(plan.shape.result_schema, running.stream(plan, options))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The stream of `to_reader`, so that `pyarrow.table`, Polars and DuckDB take a catalog as it is."""
         return self.to_reader().__arrow_c_stream__(requested_schema)
 
+    @learns_columns
     def _first_rows(self, count: int, options: Any) -> pa.Table:
         return running.head(self._plan, self._plan.shape, count, options)
 
+    @learns_columns
     def head(self, n: int = 5, **options: Unpack[RunOptions]) -> NestedFrame:
         """Return the first rows of `compute`, reading as little as possible.
 
@@ -759,7 +1074,70 @@ class Catalog:
         -------
         nested_pandas.NestedFrame
         """
+        if functions.gives_summaries(self._plan):
+            return self._or_meta(summaries.preview_summaries(self._plan, n, options, from_end=False))
         return self._framed(running.head(self._plan, with_keys(self._plan.shape), n, options))
+
+    @learns_columns
+    def tail(self, n: int = 5, **options: Unpack[RunOptions]) -> NestedFrame:
+        """Return the last rows of `compute`, reading as little as possible.
+
+        Parameters
+        ----------
+        n : int, default 5
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+        """
+        if functions.gives_summaries(self._plan):
+            return self._or_meta(summaries.preview_summaries(self._plan, n, options, from_end=True))
+        shape, is_stored = with_keys(self._plan.shape), self._origin.keeps_whole_tiles(self._plan)
+        return self._framed(previews.read_last_rows(self._plan, shape, n, options, is_stored=is_stored))
+
+    @learns_columns
+    def random_sample(
+        self, n: int = 5, seed: int | None = None, **options: Unpack[RunOptions]
+    ) -> NestedFrame:
+        """Draw rows at random, each with the same chance and at most once.
+
+        After a step that drops rows, such as `query`, that takes a pass to count them.
+
+        Parameters
+        ----------
+        n : int, default 5
+            The number of rows, unless the catalog has fewer.
+        seed : int, optional
+        **options
+            Those of `compute`.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+            In sky order.
+        """
+        shape, is_stored = with_keys(self._plan.shape), self._origin.keeps_whole_tiles(self._plan)
+        return self._framed(previews.sample_rows(self._plan, shape, n, seed, options, is_stored=is_stored))
+
+    def sample(
+        self, partition_id: int, n: int = 5, seed: int | None = None, **options: Unpack[RunOptions]
+    ) -> NestedFrame:
+        """Draw rows at random from one partition.
+
+        Parameters
+        ----------
+        partition_id : int
+            Its place in `pixels`.
+        n, seed, **options
+            As in `random_sample`.
+
+        Returns
+        -------
+        nested_pandas.NestedFrame
+        """
+        return self.partitions[partition_id].random_sample(n, seed, **options)
 
     # ---- Summaries ----
 
@@ -769,6 +1147,99 @@ class Catalog:
 
         return Summaries(self._plan, self._origin)
 
+    def aggregate_column_statistics(
+        self,
+        use_default_columns: bool = True,
+        exclude_hats_columns: bool = True,
+        exclude_columns: Sequence[str] | None = None,
+        include_columns: Sequence[str] | None = None,
+        include_pixels: Sequence[Any] | None = None,
+        warn_on_modified_catalog: bool = True,
+    ) -> pd.DataFrame:
+        """Sum up what the partitions' footers say of each stored column. No rows are read.
+
+        Parameters
+        ----------
+        use_default_columns : bool, default True
+            Describe only the default columns, if the catalog names any and `include_columns` is left out.
+        exclude_hats_columns : bool, default True
+            Leave out ``_healpix_29``, ``Norder``, ``Dir`` and ``Npix``.
+        exclude_columns, include_columns : list of str, optional
+        include_pixels : list of Pixel, optional
+            Describe only these partitions.
+        warn_on_modified_catalog : bool, default True
+            Warn if a step has changed the rows, since the figures are those of whole stored partitions.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each column or nested field: ``min_value``, ``max_value``, ``null_count`` and ``row_count``.
+        """
+        selection = statistics.Selection(
+            use_default_columns,
+            exclude_hats_columns,
+            exclude_columns,
+            include_columns,
+            include_pixels,
+            warn_on_modified_catalog,
+        )
+        return statistics.column_statistics(self._plan, self._origin, selection)
+
+    def per_partition_statistics(
+        self,
+        *,
+        use_default_columns: bool = True,
+        exclude_hats_columns: bool = True,
+        exclude_columns: Sequence[str] | None = None,
+        include_columns: Sequence[str] | None = None,
+        only_numeric_columns: bool = False,
+        include_stats: Sequence[str] | None = None,
+        multi_index: bool = False,
+        per_row_group: bool = False,
+        include_pixels: Sequence[Any] | None = None,
+        warn_on_modified_catalog: bool = True,
+    ) -> pd.DataFrame:
+        """List what each partition's footer says of each stored column. No rows are read.
+
+        Parameters
+        ----------
+        only_numeric_columns : bool, default False
+        include_stats : list of str, optional
+            Some of ``min_value``, ``max_value``, ``null_count``, ``row_count``, ``disk_bytes`` and
+            ``memory_bytes``; by default all.
+        multi_index : bool, default False
+            Give a row for each partition and column, and a column for each statistic.
+        per_row_group : bool, default False
+            Give a row for each row group.
+        use_default_columns, exclude_hats_columns, exclude_columns, include_columns, include_pixels
+            As in `aggregate_column_statistics`, and so is `warn_on_modified_catalog`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each partition, with columns such as ``mag: min_value``.
+        """
+        selection = statistics.Selection(
+            use_default_columns,
+            exclude_hats_columns,
+            exclude_columns,
+            include_columns,
+            include_pixels,
+            warn_on_modified_catalog,
+            only_numeric_columns,
+        )
+        return statistics.partition_statistics(
+            self._plan,
+            self._origin,
+            selection,
+            include_stats,
+            multi_index=multi_index,
+            per_row_group=per_row_group,
+        )
+
+    per_pixel_statistics = per_partition_statistics
+
+    @learns_columns
     def aggregate(
         self,
         functions: str | Mapping[str, str | float | Sequence[str | float]] = "count",
@@ -896,6 +1367,7 @@ class Catalog:
 
     # ---- Writing ----
 
+    @learns_columns
     def write_table(
         self,
         path: PathLike,
@@ -952,6 +1424,7 @@ class Catalog:
             options=options,
         )
 
+    @learns_columns
     def write_catalog(self, base_catalog_path: PathLike, **options: Unpack[WriteOptions]) -> None:
         """Run the query and store its rows as a catalog, in bounded memory.
 
@@ -985,6 +1458,38 @@ class Catalog:
         from hats_core.query.api.outputs import write_catalog
 
         write_catalog(self._plan, self._origin, self._about, base_catalog_path, options)
+
+    to_hats = write_catalog
+
+    # ---- What LSDB has, and is done in another way here ----
+
+    @property
+    def iloc(self) -> NoReturn:
+        """Refused, as in LSDB."""
+        raise display.NoIndexer(
+            "A lazy catalog has no iloc. Use head, tail or partitions, or compute() first."
+        )
+
+    @property
+    def loc(self) -> NoReturn:
+        """Refused, as in LSDB."""
+        raise display.NoIndexer("A lazy catalog has no loc. Use id_search or query, or compute() first.")
+
+    def to_dask_dataframe(self, divisions: bool = True) -> NoReturn:
+        """Refused, since Dask is not used here."""
+        raise ArgumentError(
+            "to_dask_dataframe is for Dask. Use map_partitions, aggregate or to_reader instead."
+        )
+
+    def to_delayed(self) -> NoReturn:
+        """Refused, since Dask is not used here."""
+        raise ArgumentError("to_delayed is for Dask. Use partitions, each of which has compute, instead.")
+
+    def to_lance(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refused, since Lance's own writer takes the result of `to_reader`."""
+        raise ArgumentError(
+            "to_lance is not offered. Use lance.write_dataset(catalog.to_reader(), path) instead."
+        )
 
     # ---- Maps ----
 

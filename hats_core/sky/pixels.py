@@ -44,8 +44,33 @@ class Pixel(NamedTuple):
         """One more than the greatest `_healpix_29` in this cell."""
         return (self.pixel + 1) << key_shift(self.order)
 
+    @property
+    def dir(self) -> int:
+        """The number of the ``Dir=`` folder that holds this tile's leaf."""
+        return self.pixel // 10000 * 10000
+
+    def convert_to_lower_order(self, delta_order: int) -> Pixel:
+        """Return the cell, so many orders lower, that holds this one."""
+        _check_step(delta_order, self.order)
+        return Pixel(self.order - delta_order, self.pixel >> 2 * delta_order)
+
+    def convert_to_higher_order(self, delta_order: int) -> list[Pixel]:
+        """Return the cells, so many orders higher, that make up this one."""
+        _check_step(delta_order, KEY_ORDER - self.order)
+        numbers = range(self.pixel << 2 * delta_order, (self.pixel + 1) << 2 * delta_order)
+        return [Pixel(self.order + delta_order, number) for number in numbers]
+
     def __str__(self) -> str:
         return f"Norder={self.order} Npix={self.pixel}"
+
+
+#: The name that hats and LSDB give it.
+HealpixPixel = Pixel
+
+
+def _check_step(delta_order: int, most: int) -> None:
+    if not 0 <= delta_order <= most:
+        raise ArgumentError(f"delta_order must be between 0 and {most} for this pixel, not {delta_order}.")
 
 
 def _is_cell(order: int, pixel: int) -> bool:

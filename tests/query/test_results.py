@@ -93,9 +93,8 @@ def test_meta_describes_what_an_empty_frame_cannot(catalog):
     def first(frame):
         return pd.DataFrame({"id": [frame["id"].iloc[0]]})
 
-    with pytest.raises(ArgumentError, match="meta="):
-        catalog.map_partitions(first)
     expected = [catalog.read_partition(pixel)["id"][0].as_py() for pixel in catalog.pixels]
+    assert catalog.map_partitions(first).to_arrow()["id"].to_pylist() == expected
     for meta in ({"id": "int64"}, pd.DataFrame({"id": [1]}), pa.schema([("id", pa.int64())])):
         assert in_sky_order(catalog.map_partitions(first, meta=meta))["id"].to_pylist() == expected
 
@@ -111,8 +110,8 @@ def test_a_function_on_light_curves():
     ("function", "error", "message"),
     [
         (lambda frame: frame.assign(ra=frame.ra + 90), ArgumentError, "moved rows"),
-        (lambda frame: frame.assign(x=1) if len(frame) else frame, ArgumentError, "same ones"),
-        (lambda frame: frame.assign(x=0.5 if len(frame) else 1), ArgumentError, "meta="),
+        (lambda frame: frame.assign(x=1) if len(frame) % 2 else frame, ArgumentError, "same ones"),
+        (lambda frame: frame.assign(x=0.5 if len(frame) % 2 else "a"), ArgumentError, "meta="),
         (lambda frame: 1 / 0 if len(frame) else frame, ZeroDivisionError, "zero"),
     ],
 )
@@ -168,7 +167,7 @@ def test_pictures(catalog):
         (lambda c: c.aggregate({"mag": "median"}), "Choose from"),
         (lambda c: c.aggregate({"kind": "mean"}), "has no mean"),
         (lambda c: c.aggregate(by="knd"), "Did you mean 'kind'"),
-        (lambda c: c.map_partitions(len, compute_single_partition=True), "does not take"),
+        (lambda c: c.map_partitions(len, transform_divisions=True), "Dask"),
         (lambda c: c.plot_points(color_col="kind"), "numbers"),
         (lambda c: len(c.query("mag < 3")), "aggregate"),
         (lambda c: c.drop("mag", errors="skip"), "'ignore'"),

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import platform
 from html import escape
+from typing import Any
 
 import pyarrow as pa
 
+from hats_core._version import __version__
 from hats_core.convert.columns import nested_fields
-from hats_core.errors import counted, printable
+from hats_core.errors import ArgumentError, counted, printable
 from hats_core.format.voparquet import field_meaning
 
 _MOST_COLUMNS = 40
+_LIBRARIES = ("pyarrow", "numpy", "pandas", "nested-pandas", "astropy", "hpgeom", "numba", "fsspec", "ray")
 
 
 def heading(name: str, kind: str, rows: int | None, partitions: int | None, schema: pa.Schema) -> str:
@@ -58,3 +62,31 @@ def as_html(title: str, schema: pa.Schema) -> str:
     return (
         f"<div><p><b>{escape(title)}</b></p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
     )
+
+
+def show_versions() -> None:
+    """Print the versions of the system, Python and the main libraries, for a bug report."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    lines = {"system": platform.platform(), "python": platform.python_version(), "hats-core": __version__}
+    for library in _LIBRARIES:
+        try:
+            lines[library] = version(library)
+        except PackageNotFoundError:
+            lines[library] = "not installed"
+    print("\n".join(f"{name:<14}: {value}" for name, value in lines.items()))
+
+
+class NoIndexer(ArgumentError, NotImplementedError, AttributeError):
+    """As an `AttributeError`, it lets `hasattr` and `inspect.getmembers` work on a catalog."""
+
+
+class ColumnNames(list[str]):
+    """A list of names that also has the methods of a `pandas.Index`, such as `tolist` and `difference`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        import pandas as pd
+
+        return getattr(pd.Index(list(self)), name)

@@ -14,7 +14,7 @@ from hats_core.dataset.opening import open_beside
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.expression import parse_filters
 from hats_core.query.api.origin import Margin, Origin, beside, stored_margin
-from hats_core.query.api.searches import Search
+from hats_core.query.api.searches import AbstractSearch
 from hats_core.query.catalog import Catalog
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.expressions import filter_plan
@@ -30,7 +30,7 @@ def open_catalog(
     *,
     columns: Sequence[Any] | str | None = None,
     margin_cache: PathLike | None = None,
-    search_filter: Search | None = None,
+    search_filter: AbstractSearch | None = None,
     filters: Sequence[Any] | None = None,
     error_empty_filter: bool = True,
     storage_options: StorageOptions | None = None,

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from hats_core.dataset import StoredCollection, StoredTable
 from hats_core.errors import CatalogError, HatsWarning
 from hats_core.format.properties import Properties
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.sources import Scan
-from hats_core.query.plan.steps import Rename, Select
+from hats_core.query.plan.steps import Rename, Select, WholeTiles
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location, PathLike
 
@@ -35,7 +36,13 @@ class Origin:
     properties: Properties
     table: StoredTable | None = None
     collection: StoredCollection | None = None
-    open_margin: Callable[[], Margin] | None = None
+    open_margin: Callable[[], Margin | None] | None = None
+    is_counted: bool = True  #: whether the source knows its number of rows without reading them
+    extensions: tuple[Properties, ...] = ()  #: those that have been loaded
+    shows_statistics: bool = False  #: in the catalog's description
+    moc_order: int | None = None  #: of a table in memory
+    #: For a frame that keeps its own types, each column's type in Arrow and in pandas.
+    frame_types: Mapping[str, tuple[pa.DataType, Any]] = field(default_factory=dict)
 
     @cached_property
     def margin(self) -> Margin | None:
@@ -45,7 +52,23 @@ class Origin:
         """Whether a plan does no more than choose and rename the columns of what was opened."""
         while isinstance(plan, Select | Rename):
             plan = plan.child
-        return plan is self.source
+        return plan is self.source and self.is_counted
+
+    def keeps_whole_tiles(self, plan: Plan) -> bool:
+        """As `keeps_all_rows`, for the partitions that a plan has."""
+        while isinstance(plan, Select | Rename | WholeTiles):
+            plan = plan.child
+        return plan is self.source and self.is_counted
+
+    def with_margin_named(self, main: str) -> Origin:
+        """With the margin named after a catalog of this name."""
+
+        def open_margin() -> Margin | None:
+            if not (old := self.margin):
+                return None
+            return Margin(old.plan, old.properties.replace(name=f"{main}_{old.arcsec}arcs"))
+
+        return replace(self, open_margin=open_margin)
 
     def margin_of(self, plan: Plan) -> Margin | None:
         """The margin after the steps of a plan. The result of a match has none."""

@@ -3,84 +3,218 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints, to_numpy
-from hats_core.convert.frames import to_frame, to_table
+from hats_core.arrays import Ints, empty_table, to_numpy
+from hats_core.convert.frames import to_frame
 from hats_core.dataset.leaves import LeafReader
-from hats_core.errors import ArgumentError, listed
+from hats_core.errors import ArgumentError
 from hats_core.query.plan.base import Plan, Request, Shape, Step, typical_bytes
+from hats_core.query.plan.expressions import ExpressionStep
+from hats_core.query.plan.results import (
+    ColumnsDiffer,
+    ResultColumns,
+    frame_schema,
+    frame_to_table,
+    has_labels,
+    meta_to_schema,
+    result_to_frame,
+)
 from hats_core.query.plan.rows import Rows, concatenate
+from hats_core.query.plan.steps import Rename
 from hats_core.query.plan.tile_reader import keys_in_tile, keys_of
 from hats_core.query.plan.workspace import Workspace
+from hats_core.query.runtime.previews import first_results
+from hats_core.query.runtime.running import Task
 from hats_core.sky import healpix
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.matching import Points
 from hats_core.sky.pixels import Pixel, merge_ranges
 from hats_core.sky.ranges import pixel_to_ranges
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def _whole_tile(plan: Plan, tile: Pixel, request: Request, workspace: Workspace) -> Rows | None:
+
+def read_whole_tile(plan: Plan, tile: Pixel, request: Request, workspace: Workspace) -> Rows | None:
     whole = Request(pixel_to_ranges(tile), request.columns, request.positions)
     parts = list(plan.read(whole, workspace))
     return concatenate(parts) if parts else None
 
 
+def read_frame(plan: Plan, tile: Pixel, workspace: Workspace) -> pd.DataFrame | None:
+    """A partition as a user's function gets it, unless it has no rows."""
+    names = plan.shape.schema.names
+    rows = read_whole_tile(plan, tile, Request(pixel_to_ranges(tile), tuple(names)), workspace)
+    return to_frame(rows.table.select(names), rows.keys) if rows else None
+
+
+def empty_frame(plan: Plan) -> pd.DataFrame:
+    return to_frame(empty_table(plan.shape.schema), np.empty(0, np.int64))
+
+
 @dataclass(frozen=True)
 class Call:
-    """A user's function with its other arguments."""
+    """A user's function, with the arguments that follow the rows."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    include_pixel: bool
 
-    def __call__(self, frame: Any, tile: Pixel) -> Any:
-        return self.function(frame, *([tile] if self.include_pixel else []), *self.args, **self.kwargs)
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ArgumentError(f"func must be a function, not {type(self.function).__name__}.")
+
+    def __call__(self, *first: Any) -> Any:
+        return self.function(*first, *self.args, **self.kwargs)
+
+    def name_after(self, plan: Plan) -> str:
+        """A name for this call on a plan. It is the same in each run, so that a write can resume."""
+        return f"{getattr(self.function, '__qualname__', 'function')} {len(function_steps(plan))}"
 
 
 @dataclass(frozen=True, eq=False)
-class Mapped(Step):
-    """What the function returns may be in any order and may lack the keys, but must stay in its tile."""
+class FunctionStep(Step):
+    """A step whose columns come from a user's function."""
 
     call: Call
-    columns: pa.Schema  #: of the function's results, with `_healpix_29` if they have it
+    columns: ResultColumns
+
+    @cached_property
+    def _expected(self) -> ResultColumns:
+        return self.columns.typed_like(self.child.shape.schema)
+
+
+def _input_plans(plan: Any) -> dict[str, Plan]:
+    return {f.name: value for f in fields(plan) if isinstance(value := getattr(plan, f.name), Plan)}
+
+
+def function_steps(plan: Plan) -> list[FunctionStep]:
+    """The steps of a plan that call a user's function."""
+    earlier = [step for part in _input_plans(plan).values() for step in function_steps(part)]
+    return [*earlier, plan] if isinstance(plan, FunctionStep) else earlier
+
+
+def correct_columns(plan: Plan, error: ColumnsDiffer) -> Plan:
+    """The plan with the columns that one of its functions proved to have.
+
+    A column that a later expression was checked against keeps its type. The error stands if its values do
+    not fit that, or if there are new names and a later step has already given out the names of the result.
+    """
+    better = error.better
+
+    def correct(part: Any, names_are_fixed: bool, in_expressions: frozenset[str]) -> Plan:
+        if isinstance(part, FunctionStep) and part.columns.owner == better.owner:
+            old = part._expected
+            columns = better.keep_types(old, in_expressions)
+            is_stuck = part.columns == columns or not in_expressions & set(old.names) <= set(better.names)
+            if is_stuck or (names_are_fixed and set(old.names) != set(better.names)):
+                raise error
+            return replace(part, columns=columns)
+        if isinstance(part, ExpressionStep):
+            in_expressions |= set(part.node.columns)
+        elif isinstance(part, Rename):
+            in_expressions = frozenset(part.old_names.get(name, name) for name in in_expressions)
+        inputs = _input_plans(part)
+        names_are_fixed = names_are_fixed or isinstance(part, Rename) or len(inputs) > 1
+        corrected = {name: correct(each, names_are_fixed, in_expressions) for name, each in inputs.items()}
+        return part if corrected == inputs else replace(part, **corrected)
+
+    if (corrected := correct(plan, False, frozenset())) is plan:
+        raise error
+    return corrected
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(FunctionStep):
+    """What the function returns may be in any order and may lack the keys, but must stay in its tile."""
+
+    include_pixel: bool = False
+    position_names: tuple[str, str] | None = None  #: the result's position columns, if it has them
 
     @classmethod
-    def of(cls, plan: Plan, call: Call, meta: Any) -> Mapped:
-        """Without `meta`, the columns are those that the function returns for no rows."""
-        if meta is None:
-            frame = to_frame(plan.shape.schema.empty_table(), np.empty(0, np.int64))
-            is_known = not plan.awaits_lookup and len(plan.tiles)
-            try:
-                schema = _as_table(call(frame, plan.tiles[0] if is_known else Pixel(0, 0))).schema
-            except Exception as error:
-                raise ArgumentError(
-                    f"The function, tried on an empty partition to learn its columns, raised {error!r}. "
-                    "Let it accept one, or describe its result with meta=."
-                ) from error
-        else:
-            schema = _meta_schema(meta)
+    def of(cls, plan: Plan, call: Call, meta: Any, **settings: Any) -> Self:
+        """Without `meta`, the columns are at first those that the function returns for no rows."""
+        columns = ResultColumns(call.name_after(plan), pa.schema([]))
+        step = cls(plan, call, columns, **{"position_names": plan.shape.position_columns, **settings})
+        if meta is not None:
+            schema = meta_to_schema(meta)
             if KEY_COLUMN not in schema.names and plan.shape.placed:  # meta seldom describes the index
                 schema = schema.append(pa.field(KEY_COLUMN, pa.int64()))
-        return cls(plan, call, pa.schema(_described(field, plan.shape.schema) for field in schema))
+            return replace(step, columns=replace(columns, schema=schema, is_declared=True))
+        try:
+            return replace(step, columns=step._describe(result_to_frame(call(*step._empty_arguments()))))
+        except Exception:  # many functions need a row; a fault in one shows again when it gets some
+            return step
+
+    def _empty_arguments(self) -> tuple[Any, ...]:
+        is_known = not self.child.awaits_lookup and len(self.child.tiles)
+        return empty_frame(self.child), *[
+            self.child.tiles[0] if is_known else Pixel(0, 0)
+        ] * self.include_pixel
+
+    def _arguments(self, frame: pd.DataFrame, tile: Pixel, workspace: Workspace) -> tuple[Any, ...]:
+        return frame, *[tile] * self.include_pixel
+
+    def _describe(self, frame: pd.DataFrame) -> ResultColumns:
+        return replace(self.columns, schema=frame_schema(frame), is_labelled=has_labels(frame))
+
+    @cached_property
+    def _expected(self) -> ResultColumns:
+        """The columns. If an empty frame left them in doubt, the first partition with a result is read."""
+        columns = self.columns
+        if not (columns.is_declared or columns.is_seen) and (columns.is_untyped or not columns.names):
+            found = first_results(self.for_applying(), _describe_first_result, 1, {"progress_bar": False})
+            columns = replace(found[0][0], is_seen=True) if found else columns
+        return columns.typed_like(self.child.shape.schema)
+
+    def for_applying(self) -> Mapped:
+        """A copy that can `apply` the function, and never reads rows just to learn its columns."""
+        return replace(self, columns=replace(self.columns, is_seen=True))
+
+    def _shape_for(self, columns: ResultColumns) -> Shape:
+        has_positions = not columns.is_labelled and set(columns.names) >= set(self.position_names or ())
+        positions = self.position_names if has_positions else None
+        on_sky = bool(positions) or KEY_COLUMN in columns.schema.names
+        schema = pa.schema(field for field in columns.schema if field.name != KEY_COLUMN)
+        placed = self.child.shape.placed and on_sky
+        return Shape(schema, 0 if on_sky else None, positions, bool(positions), placed)
 
     @cached_property
     def shape(self) -> Shape:
-        old, names = self.child.shape, set(self.columns.names)
-        positions = old.position_columns if names >= set(old.position_columns or ()) else None
-        on_sky = bool(positions) or KEY_COLUMN in names
-        schema = pa.schema(field for field in self.columns if field.name != KEY_COLUMN)
-        return Shape(schema, 0 if on_sky else None, positions, bool(positions), old.placed and on_sky)
+        return self._shape_for(self._expected)
+
+    @property
+    def may_be_summary(self) -> bool:
+        """Whether the results have no positions, nor are known to keep the keys of their rows."""
+        columns = self.columns if self.columns.names else self._expected
+        shape = self._shape_for(columns)
+        return not shape.has_positions and (columns.is_declared or shape.key_place is None)
 
     @cached_property
     def cover(self) -> Ints:
         return merge_ranges(self.tiles.ranges)
+
+    def apply(self, tile: Pixel, workspace: Workspace) -> Any:
+        """What the function returns for a partition. An empty one gives an empty table, with no call."""
+        frame = read_frame(self.child, tile, workspace)
+        if frame is None:
+            return pa.table({})
+        arguments = self._arguments(frame, tile, workspace)
+        try:
+            return self.call(*arguments)
+        except Exception as error:
+            error.add_note(f"This was for the partition {tile}.")
+            raise
+
+    def result_frame(self, tile: Pixel, workspace: Workspace) -> pd.DataFrame:
+        is_named = self.columns.is_declared and len(self.columns.names) == 1
+        return result_to_frame(self.apply(tile, workspace), self.columns.names[0] if is_named else None)
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
         for tile in self.tiles_in(request.ranges):
@@ -90,17 +224,14 @@ class Mapped(Step):
             yield from filter(len, [rows.within(request.ranges) if self.shape.placed else rows])
 
     def _tile_rows(self, tile: Pixel, workspace: Workspace) -> Rows:
-        request = Request(pixel_to_ranges(tile), tuple(self.child.shape.schema.names))
-        table = self.columns.empty_table()
-        if given := _whole_tile(self.child, tile, request, workspace):
-            frame = to_frame(given.table.select(list(request.columns)), given.keys)
-            table = self._conformed(_as_table(self.call(frame, tile)), tile)
+        frame = self.result_frame(tile, workspace)
+        table = self._expected.conform(frame_to_table(frame), str(tile), has_labels(frame))
         keys: Ints = np.full(len(table), tile.start)
         if KEY_COLUMN in table.column_names:
             keys = to_numpy(table[KEY_COLUMN].fill_null(tile.start))
         points = None
         if self.shape.position_columns:
-            points = Points(*LeafReader(self.columns, self.shape.position_columns, None).positions(table))
+            points = Points(*LeafReader(table.schema, self.shape.position_columns, None).positions(table))
             keys = _keys_for(points, keys)
         if (placed := keys_in_tile(keys, tile, points) if self.shape.placed else keys) is None:
             raise ArgumentError(
@@ -109,25 +240,19 @@ class Mapped(Step):
             )
         return Rows(table.select(self.shape.schema.names), placed, points).sorted()
 
-    def _conformed(self, table: pa.Table, tile: Pixel) -> pa.Table:
-        if not len(table):
-            return self.columns.empty_table()
-        if KEY_COLUMN in self.columns.names and KEY_COLUMN not in table.column_names:
-            table = table.append_column(KEY_COLUMN, pa.nulls(len(table), pa.int64()))
-        if set(table.column_names) - {KEY_COLUMN} != set(self.shape.schema.names):
-            raise ArgumentError(
-                f"For {tile} the function returned the columns {listed(table.column_names)}, not "
-                f"{listed(self.shape.schema.names)}. Return the same ones each time, as meta= describes them."
-            )
-        return pa.Table.from_arrays([_cast(table[f.name], f) for f in self.columns], schema=self.columns)
-
     def row_bytes(self, columns: Sequence[str]) -> float:
         names, old = self.shape.columns_of(columns), set(self.child.shape.schema.names)
-        new = sum(typical_bytes(self.columns.field(name).type) for name in names if name not in old)
+        new = sum(typical_bytes(self.shape.schema.field(name).type) for name in names if name not in old)
         return new + self.child.row_bytes([name for name in names if name in old])
 
     def stored_name(self, column: str) -> str | None:
         return None
+
+
+def _describe_first_result(task: Task, count: int) -> list[ResultColumns]:
+    assert isinstance(task.plan, Mapped)
+    frame = task.plan.result_frame(task.tile, task.workspace)
+    return [task.plan._describe(frame)] if len(frame) else []
 
 
 def _keys_for(points: Points, keys: Ints) -> Ints:
@@ -138,57 +263,3 @@ def _keys_for(points: Points, keys: Ints) -> Ints:
     same = differ[healpix.angle_between(*centres) < 4 * healpix.cell_radius(healpix.KEY_ORDER)]
     computed[same] = keys[same]
     return computed
-
-
-def _as_table(result: Any) -> pa.Table:
-    import pandas as pd
-
-    if isinstance(result, pa.Table):
-        return result
-    if result is None:
-        raise ArgumentError("The function returned None. Let it return the frame.")
-    if isinstance(result, pd.Series):
-        result = result.to_frame("result" if result.name is None else result.name)
-    elif not isinstance(result, pd.DataFrame):
-        columns = result if isinstance(result, Mapping) else {"result": result}
-        result = pd.DataFrame(columns if any(map(np.ndim, columns.values())) else [columns])
-    return to_table(result)
-
-
-def _meta_schema(meta: Any) -> pa.Schema:
-    import pandas as pd
-
-    if isinstance(meta, pa.Schema):
-        return meta
-    try:
-        if not isinstance(meta, pd.DataFrame | pd.Series):
-            types = dict([meta] if isinstance(meta, tuple) else meta)
-            meta = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()})
-        return _as_table(meta).schema
-    except (TypeError, ValueError):
-        raise ArgumentError(
-            f"meta must be a frame, an Arrow schema or a mapping from names to types, not {meta!r}."
-        ) from None
-
-
-def _described(field: pa.Field, before: pa.Schema) -> pa.Field:
-    """With its unit and description, if the function left it alone. An untyped column is taken for text."""
-    if field.name == KEY_COLUMN:
-        return field.with_type(pa.int64())
-    if field.name in before.names and before.field(field.name).type == field.type:
-        return before.field(field.name).with_nullable(True)
-    return field.with_type(pa.large_string()) if pa.types.is_null(field.type) else field
-
-
-def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-    """To the promised type, if that loses nothing."""
-    texts = {kind in (pa.string(), pa.large_string()) for kind in (column.type, field.type)}
-    if len(texts) == 1 or pa.types.is_null(column.type) or pa.types.is_dictionary(field.type):
-        try:
-            return column.cast(field.type)
-        except pa.ArrowException:
-            pass
-    raise ArgumentError(
-        f"The function returned {column.type} in the column {field.name!r}, where {field.type} was expected. "
-        "Give the column's type with meta=."
-    )

@@ -204,7 +204,7 @@ def estimate(plan: Plan, *, surely: bool = False) -> Estimate:
     return Estimate(len(plan.tiles), rows, int(nbytes))
 
 
-def _too_large(size: str, limit: int) -> LimitError:
+def too_large(size: str, limit: int) -> LimitError:
     return LimitError(
         f"The result takes {size}, and {format_size(limit)} of memory is allowed. Select fewer rows or "
         "columns, use write_catalog, to_reader or aggregate, or raise memory_limit."
@@ -215,7 +215,7 @@ def gather(plan: Plan, shape: Shape, options: RunOptions) -> pa.Table:
     """All rows. What is known not to fit in memory is refused first, and the rest once it proves not to."""
     limit = _result_bytes(checked_resources(options))
     if (least := estimate(plan, surely=True).nbytes) > limit:
-        raise _too_large(f"about {format_size(least)}", limit)
+        raise too_large(f"about {format_size(least)}", limit)
     found, nbytes = {}, 0
     with running(options) as run:
         plan, request = _prepare(plan, run)
@@ -224,7 +224,7 @@ def gather(plan: Plan, shape: Shape, options: RunOptions) -> pa.Table:
             for tile, tables in results:
                 found[tile.start] = tables
                 if (nbytes := nbytes + sum(table.nbytes for table in tables)) > limit:
-                    raise _too_large(f"more than {format_size(nbytes)}", limit)
+                    raise too_large(f"more than {format_size(nbytes)}", limit)
     return joined([table for start in sorted(found) for table in found[start]], shape)
 
 

@@ -1,0 +1,236 @@
+"""What the footers of a catalog's leaves say about its columns, as the frames that LSDB gives."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hats_core.convert.columns import column_paths, nested_fields
+from hats_core.convert.nesting import value_type
+from hats_core.dataset.leaves import LeafReader
+from hats_core.errors import ArgumentError, HatsWarning, listed, require_columns
+from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.query.api.origin import Origin
+from hats_core.query.plan.base import Plan
+from hats_core.query.plan.sources import Held
+from hats_core.query.runtime.running import estimate
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
+from hats_core.storage import each_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_HATS_COLUMNS = (KEY_COLUMN, ORDER_COLUMN, DIR_COLUMN, PIXEL_COLUMN)
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The statistics of one column in some row groups. None stands for what a footer does not say."""
+
+    min_value: Any
+    max_value: Any
+    null_count: int | None
+    row_count: int  #: of values, which in a nested column are more than its rows
+    disk_bytes: int
+    memory_bytes: int
+
+    @classmethod
+    def of(cls, chunk: pq.ColumnChunkMetaData) -> Measures:
+        found = chunk.statistics
+        least, greatest = (found.min, found.max) if found and found.has_min_max else (None, None)
+        nulls = found.null_count if found and found.has_null_count else None
+        return cls(
+            least,
+            greatest,
+            nulls,
+            chunk.num_values,
+            chunk.total_compressed_size,
+            chunk.total_uncompressed_size,
+        )
+
+    @classmethod
+    def combine(cls, parts: Sequence[Measures]) -> Measures:
+        nulls = [part.null_count for part in parts]
+        return cls(
+            min((part.min_value for part in parts if part.min_value is not None), default=None),
+            max((part.max_value for part in parts if part.max_value is not None), default=None),
+            None if None in nulls else sum(count or 0 for count in nulls),
+            sum(part.row_count for part in parts),
+            sum(part.disk_bytes for part in parts),
+            sum(part.memory_bytes for part in parts),
+        )
+
+
+_MEASURES = [field.name for field in fields(Measures)]
+#: For each row group of a partition, the statistics of each column.
+Groups = list[dict[str, Measures]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The arguments of the statistics methods that choose columns and partitions."""
+
+    use_default_columns: bool
+    exclude_hats_columns: bool
+    exclude_columns: str | Sequence[str] | None
+    include_columns: str | Sequence[str] | None
+    include_pixels: Sequence[Any] | None
+    warn_on_modified_catalog: bool
+    only_numeric_columns: bool = False
+
+
+def scaled_size_kb(plan: Plan, origin: Origin) -> float:
+    source, stated = origin.source, origin.properties.size_kb
+    if stated is None or plan.source is not source or not len(source.tiles):
+        return estimate(plan).nbytes / 1024
+    columns = len(plan.shape.schema) / len(source.shape.schema)
+    return stated * columns * (len(plan.tiles) / len(source.tiles))
+
+
+def column_statistics(plan: Plan, origin: Origin, selection: Selection) -> pd.DataFrame:
+    import pandas as pd
+
+    names, found = _read_statistics(plan, origin, selection)
+    groups = [group for each in found.values() for group in each]
+    totals = [astuple(_combine(groups, name))[:4] for name in names]
+    frame = pd.DataFrame(totals, pd.Index(names, name="column_names"), _MEASURES[:4], dtype=object)
+    # Limits of several types stay objects, since a float would round a long id.
+    return (
+        frame.infer_objects()
+        if all(map(_fits_float, frame.to_numpy().ravel()))
+        else frame.astype(_count_types(frame))
+    )
+
+
+def _fits_float(value: Any) -> bool:
+    return not isinstance(value, int) or abs(value) <= 2**53
+
+
+def _count_types(frame: pd.DataFrame) -> dict[str, str]:
+    return {name: "int64" for name in ("null_count", "row_count") if frame[name].notna().all()}
+
+
+def partition_statistics(
+    plan: Plan,
+    origin: Origin,
+    selection: Selection,
+    include_stats: Sequence[str] | None,
+    *,
+    multi_index: bool,
+    per_row_group: bool,
+) -> pd.DataFrame:
+    import pandas as pd
+
+    wanted = _as_list(include_stats) or _MEASURES
+    if unknown := [name for name in wanted if name not in _MEASURES]:
+        raise ArgumentError(f"include_stats has {listed(unknown)}. Choose from {listed(_MEASURES)}.")
+    measures = [name for name in _MEASURES if name in wanted]
+    names, found = _read_statistics(plan, origin, selection)
+    parts = [
+        (tile, number, {name: _combine(groups, name) for name in names})
+        for tile, all_groups in found.items()
+        for number, groups in enumerate([[group] for group in all_groups] if per_row_group else [all_groups])
+    ]
+    pixels = pd.Index([tile for tile, _, _ in parts], dtype=object, tupleize_cols=False)
+    if multi_index and not per_row_group:
+        index = pd.MultiIndex.from_product([pixels, names], names=["pixel", "column"])
+        rows = [[getattr(part[name], each) for each in measures] for _, _, part in parts for name in names]
+        return pd.DataFrame(rows, index, measures, dtype=object)
+    columns = {
+        f"{name}: {each}": _to_array([getattr(part[name], each) for _, _, part in parts])
+        for name in names
+        for each in measures
+    }
+    if not per_row_group:
+        return pd.DataFrame(columns, pixels)
+    places = [(*tile, number) for tile, number, _ in parts]
+    first = pd.DataFrame(places, columns=[ORDER_COLUMN, PIXEL_COLUMN, "row_group_index"]).to_dict("list")
+    return pd.DataFrame(first | columns, pixels.rename("_healpix_pixel"))
+
+
+def _to_array(values: list[Any]) -> Any:
+    import pandas as pd
+
+    return pd.array(values) if None in values and not all(map(_fits_float, values)) else values
+
+
+def _combine(groups: Groups, name: str) -> Measures:
+    return Measures.combine([group[name] for group in groups if name in group])
+
+
+def _as_list(names: str | Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else [] if names is None else list(names)
+
+
+def _read_statistics(
+    plan: Plan, origin: Origin, selection: Selection
+) -> tuple[list[str], dict[Pixel, Groups]]:
+    if selection.warn_on_modified_catalog and not origin.keeps_all_rows(plan):
+        warnings.warn(
+            "The statistics are those of whole partitions of the catalog as it was opened, before any "
+            "search or other step. Use aggregate for the rows of a query.",
+            HatsWarning,
+            stacklevel=4,
+        )
+    source = origin.source
+    tiles = source.tiles_in(merge_ranges(plan.tiles.ranges))
+    if selection.include_pixels is not None:
+        chosen = set(map(Pixel.of, selection.include_pixels))
+        tiles = Tiles.of(tile for tile in tiles if tile in chosen)
+    names = _choose_columns(origin, selection)
+    if (table := origin.table) and table.kind != "index":
+
+        def read_groups(tile: Pixel) -> Groups:
+            groups = []
+            for file in table.leaf_files(tile):
+                with LeafReader.open(file) as leaf:
+                    groups += _measure_groups(leaf.metadata, names)
+            return groups
+
+        return names, dict(zip(tiles, each_file(table.location, read_groups, tiles), strict=True))
+    if not isinstance(source, Held):
+        raise ArgumentError("This catalog has no stored partitions, so no statistics. Use aggregate instead.")
+    return names, {tile: _measure_groups(_write_footer(source, tile), names) for tile in tiles}
+
+
+def _write_footer(source: Held, tile: Pixel) -> pq.FileMetaData:
+    """The footer that a partition in memory would have."""
+    footers: list[pq.FileMetaData] = []
+    pq.write_table(source.shape.result(source.parts[tile]), io.BytesIO(), metadata_collector=footers)
+    return footers[0]
+
+
+def _measure_groups(footer: pq.FileMetaData, names: Sequence[str]) -> Groups:
+    paths = (footer.schema.column(place).path for place in range(footer.num_columns))
+    plain = (path.replace(".list.element", "").replace(".list.item", "") for path in paths)
+    places = {path: place for place, path in enumerate(plain) if path in names}
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    return [{name: Measures.of(group.column(place)) for name, place in places.items()} for group in groups]
+
+
+def _choose_columns(origin: Origin, selection: Selection) -> list[str]:
+    """The columns and `nest.field`s to describe, in their stored order."""
+    schema = origin.source.shape.result_schema
+    included, excluded = _as_list(selection.include_columns), _as_list(selection.exclude_columns)
+    require_columns([*included, *excluded], column_paths(schema), "the stored catalog")
+    if selection.exclude_hats_columns:
+        excluded += [name for name in _HATS_COLUMNS if name not in included]
+    if selection.use_default_columns and not included:
+        included = list(origin.properties.default_columns)
+    names = [
+        path
+        for field in schema
+        for path in [f"{field.name}.{inner.name}" for inner in nested_fields(field.type)] or [field.name]
+        if (not included or {path, field.name} & set(included)) and not {path, field.name} & set(excluded)
+    ]
+    kinds = {name: value_type(schema, name) for name in names} if selection.only_numeric_columns else {}
+    return [
+        n for n in names if n not in kinds or pa.types.is_integer(kinds[n]) or pa.types.is_floating(kinds[n])
+    ]

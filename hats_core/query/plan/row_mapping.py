@@ -1,0 +1,182 @@
+"""Apply a user's function to each row, straight from Arrow, with nested fields as NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import Column, contiguous
+from hats_core.convert.columns import nested_fields
+from hats_core.convert.nested_lists import field_lists, is_nested, zip_lists
+from hats_core.convert.row_values import cells_to_column, column_to_cells, lists_to_arrays
+from hats_core.errors import ArgumentError, counted, listed
+from hats_core.query.plan.base import Request, Shape, typical_bytes
+from hats_core.query.plan.mapping import FunctionStep
+from hats_core.query.plan.results import require_same_names
+from hats_core.query.plan.rows import Rows, sliced
+from hats_core.query.plan.workspace import Workspace
+
+_ROWS_AT_ONCE = 4096  # bounds the Python objects that are alive, and the work that `head` wastes
+
+
+def nest_of(name: str) -> str | None:
+    """The nested column that an output such as ``lc.snr`` goes into."""
+    return name.rpartition(".")[0] or None
+
+
+@dataclass(frozen=True, eq=False)
+class MappedRows(FunctionStep):
+    """`columns` are the function's outputs, in which each field of a nested one is a list of its own."""
+
+    paths: tuple[str, ...]  #: the columns and `nest.field`s that the function gets
+    as_dict: bool
+    output_names: tuple[str, ...] | None
+    infer_nesting: bool
+    append: bool
+
+    @cached_property
+    def _outputs(self) -> dict[str, list[str]]:
+        """The outputs that make up each new or changed column. Nested columns come last."""
+        found: dict[str, list[str]] = {}
+        for name in sorted(self.columns.names, key=lambda name: bool(self._nest(name))):
+            found.setdefault(self._nest(name) or name, []).append(name)
+        return found
+
+    def _nest(self, name: str) -> str | None:
+        return nest_of(name) if self.infer_nesting else None
+
+    @cached_property
+    def shape(self) -> Shape:
+        old = self.child.shape
+        empty = self._assemble(old.schema.empty_table(), self._expected.schema.empty_table())
+        positions = old.position_columns if self.append else None
+        return replace(
+            old, schema=empty.schema, position_columns=positions, key_place=0 if old.placed else None
+        )
+
+    def _assemble(self, given: pa.Table, outputs: pa.Table) -> pa.Table:
+        """The new columns, after those given if they are appended."""
+        fields = {field.name: field for field in given.schema} if self.append else {}
+        columns = {name: given[name] for name in fields}
+        for name, parts in self._outputs.items():
+            if parts == [name]:
+                fields[name], columns[name] = outputs.field(name), outputs[name]
+                continue
+            lists = field_lists(columns[name]) if name in columns else {}
+            old = {f.name: f.metadata for f in nested_fields(fields[name].type)} if name in columns else {}
+            lists |= {part[len(name) + 1 :]: contiguous(outputs[part]) for part in parts}
+            columns[name] = zip_lists(lists, name, old, like=columns.get(name))
+            fields[name] = fields.get(name, pa.field(name, pa.null())).with_type(columns[name].type)
+        return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields.values()))
+
+    def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        wanted = self.shape.columns_of(request.columns)
+        kept = [path for path in request.columns if self.shape.column_of(path) not in self._outputs]
+        if not self._outputs.keys() & set(wanted):
+            yield from self.child.read(Request(request.ranges, tuple(kept), request.positions), workspace)
+            return
+        grown = [name for name in self._outputs if self.append and name in self.child.shape.schema.names]
+        needed = tuple(dict.fromkeys([*kept, *grown, *self.paths]))
+        parts = self.child.read(Request(request.ranges, needed, request.positions), workspace)
+        for rows in sliced(parts, _ROWS_AT_ONCE):
+            outputs = self._expected.conform(self._to_table(self._call_each(rows)), "some rows")
+            yield rows.with_table(self._assemble(rows.table, outputs).select(list(wanted)))
+
+    def _call_each(self, rows: Rows) -> list[Any]:
+        columns: list[Sequence[Any]] = []
+        lists: dict[str, dict[str, pa.Array]] = {}
+        for path in self.paths:
+            name = self.child.shape.column_of(path)
+            if name == path:
+                columns.append(column_to_cells(rows.table[name]))
+            else:
+                lists[name] = lists.get(name) or field_lists(rows.table[name])
+                columns.append(lists_to_arrays(lists[name][path[len(name) + 1 :]]))
+        function = partial(self.call.function, **self.call.kwargs)
+        if self.as_dict:
+            return list(map(function, map(dict, map(zip, repeat(self.paths), zip(*columns, strict=True)))))
+        return list(map(function, *columns))
+
+    def _to_table(self, results: list[Any]) -> pa.Table:
+        names = self.output_names or self.columns.names
+        first = results[0]
+        cells: list[Sequence[Any]]
+        if isinstance(first, Mapping) or (hasattr(first, "keys") and not self._is_one_list(names)):
+            keys = list(first.keys())
+            cells = _split_by_key(results, keys)
+            names = self.output_names or [str(key) for key in keys]
+        elif isinstance(first, tuple) or (np.ndim(first) and not self._is_one_list(names)):
+            cells = _split_by_place(results)
+        else:
+            cells = [results]
+        if len(cells) != len(names):
+            raise ArgumentError(
+                f"The function returned {counted(len(cells), 'value')} for a row, and the outputs are "
+                f"{listed(names)}. Name each one in meta, and in output_names if that is given."
+            )
+        columns: dict[str, Column] = {
+            name: cells_to_column(values, name) for name, values in zip(names, cells, strict=True)
+        }
+        for name in filter(self._nest, names):
+            if not (pa.types.is_list(kind := columns[name].type) or pa.types.is_null(kind)):
+                raise ArgumentError(
+                    f"The function returned one {kind} for {name!r}, which is a field of a nested column. "
+                    "Return an array, or pass infer_nesting=False."
+                )
+        return pa.table(columns)
+
+    def _is_one_list(self, names: Sequence[str]) -> bool:
+        """Whether an array that the function returns is its only output, and not one value for each."""
+        return len(names) == 1 and pa.types.is_nested(self.columns.schema.field(names[0]).type)
+
+    def count(self, ranges: np.ndarray, *, surely: bool) -> int:
+        return self.child.count(ranges, surely=surely)
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        names, old = self.shape.columns_of(columns), self.child.shape.schema.names if self.append else []
+        new = sum(typical_bytes(self.shape.schema.field(name).type) for name in names if name not in old)
+        return new + self.child.row_bytes([name for name in names if name in old])
+
+    def stored_name(self, column: str) -> str | None:
+        return None if self.shape.column_of(column) in self._outputs else self.child.stored_name(column)
+
+
+def _split_by_key(results: list[Any], keys: list[Any]) -> list[Sequence[Any]]:
+    try:
+        if set(map(len, results)) == {len(keys)}:
+            return [list(map(itemgetter(key), results)) for key in keys]
+    except (KeyError, TypeError, IndexError):
+        pass
+    for result in results:
+        require_same_names(list(result.keys()) if hasattr(result, "keys") else [], keys, "one row")
+    raise _mixed_results()
+
+
+def _split_by_place(results: list[Any]) -> list[Sequence[Any]]:
+    try:
+        return list(zip(*results, strict=True))
+    except (TypeError, ValueError):
+        raise _mixed_results() from None
+
+
+def _mixed_results() -> ArgumentError:
+    return ArgumentError(
+        "The function returned more values for some rows than for others. Return as many for each row, "
+        "with None for those that are missing."
+    )
+
+
+def input_paths(schema: pa.Schema, names: Sequence[str]) -> tuple[str, ...]:
+    """These names, with each nested column replaced by its fields."""
+    paths: list[str] = []
+    for name in names:
+        kind = schema.field(name).type if name in schema.names else pa.null()
+        paths += [f"{name}.{field.name}" for field in nested_fields(kind)] if is_nested(kind) else [name]
+    return tuple(paths)
