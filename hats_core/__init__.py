@@ -23,11 +23,15 @@ from hats_core.errors import (
 if TYPE_CHECKING:
     from hats_core.format.properties import Properties
     from hats_core.query import (
+        AbstractCrossmatchAlgorithm,
         AbstractSearch,
         BoxSearch,
         Catalog,
         ConeSearch,
+        CrossmatchArgs,
         IndexSearch,
+        KdTreeCrossmatch,
+        MarginCatalog,
         MOCSearch,
         OrderSearch,
         PixelSearch,
@@ -46,6 +50,7 @@ if TYPE_CHECKING:
     from hats_core.verification import verify
 
 __all__ = [
+    "AbstractCrossmatchAlgorithm",
     "AbstractSearch",
     "AccessError",
     "ArgumentError",
@@ -57,13 +62,16 @@ __all__ = [
     "ColumnError",
     "ConeSearch",
     "Copied",
+    "CrossmatchArgs",
     "DataError",
     "HatsError",
     "HatsWarning",
     "HealpixPixel",
     "IndexSearch",
+    "KdTreeCrossmatch",
     "LimitError",
     "MOCSearch",
+    "MarginCatalog",
     "NotFoundError",
     "OrderSearch",
     "Pixel",
@@ -93,29 +101,12 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `hats --help` and a Ray worker import no more than they need.
+# A name that is not listed here is in `query`.
 _HOMES = {
-    "AbstractSearch": "query",
-    "BoxSearch": "query",
-    "Catalog": "query",
-    "ConeSearch": "query",
-    "HealpixPixel": "sky.pixels",
-    "IndexSearch": "query",
-    "MOCSearch": "query",
-    "OrderSearch": "query",
-    "Pixel": "sky.pixels",
-    "PixelSearch": "query",
-    "PolygonSearch": "query",
     "Properties": "format.properties",
-    "crossmatch": "query",
-    "from_astropy": "query",
-    "from_dataframe": "query",
-    "generate_catalog": "query.api.generation",
-    "generate_data": "query.api.generation",
-    "open_catalog": "query",
-    "read_hats": "query",
-    "show_versions": "query",
-    "to_association": "query",
     "verify": "verification",
+    **dict.fromkeys(["HealpixPixel", "Pixel"], "sky.pixels"),
+    **dict.fromkeys(["generate_catalog", "generate_data"], "query.api.generation"),
     **dict.fromkeys(["Pruned", "Version", "history", "prune", "rollback"], "upkeep"),
     **dict.fromkeys(["Copied", "copy_catalog", "set_metadata"], "upkeep"),
 }
@@ -125,9 +116,9 @@ _PUBLIC_MODULES = ("execution", "io", "plot", "streams")
 def __getattr__(name: str) -> Any:
     if name in _PUBLIC_MODULES:
         return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'query')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -23,6 +23,14 @@ class DataError(HatsError, ValueError):
     """An input file is at fault."""
 
 
+class RowError(DataError):
+    """A fault in the row with this index in the table at hand. Whoever knows the file completes it."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+
 class CatalogError(HatsError, ValueError):
     """A stored catalog is damaged, unfinished or of the wrong kind."""
 

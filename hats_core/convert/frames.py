@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,15 @@ if TYPE_CHECKING:
     from nested_pandas import NestedFrame
 
 
-def to_frame(table: pa.Table, keys: Ints | pa.ChunkedArray | None = None) -> NestedFrame:
-    """Arrow-backed columns, without a copy, indexed by the keys. pandas metadata is not heeded."""
+def to_frame(
+    table: pa.Table,
+    keys: Ints | pa.ChunkedArray | None = None,
+    dtypes: Mapping[tuple[str, pa.DataType], Any] | None = None,
+) -> NestedFrame:
+    """Arrow-backed columns, without a copy, indexed by the keys. pandas metadata is not heeded.
+
+    `dtypes` gives other pandas types, by name and Arrow type. A column whose nulls they would lose stays.
+    """
     import pandas as pd
     from nested_pandas.nestedframe.io import from_pyarrow
 
@@ -27,6 +35,10 @@ def to_frame(table: pa.Table, keys: Ints | pa.ChunkedArray | None = None) -> Nes
     for place, kind in enumerate(table.schema.types):
         if is_bin_type(kind):
             frame.isetitem(place, column_to_bins(table.column(place)))
+        elif dtypes and (dtype := dtypes.get((table.column_names[place], kind))) is not None:
+            holds_nulls = not isinstance(dtype, np.dtype) or dtype.kind not in "biu"
+            if holds_nulls or not table.column(place).null_count:
+                frame.isetitem(place, frame.iloc[:, place].astype(dtype))
     if keys is None:
         return frame
     values = keys if isinstance(keys, pa.ChunkedArray) else from_numpy(keys)

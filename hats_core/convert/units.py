@@ -6,8 +6,15 @@ import warnings
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
+from hats_core.errors import ArgumentError
+from hats_core.format.voparquet import field_meaning
+
 if TYPE_CHECKING:
     from astropy.units import UnitBase
+
+_NUMBERS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null)
 
 
 def parse_unit(text: str) -> UnitBase | None:
@@ -19,6 +26,21 @@ def parse_unit(text: str) -> UnitBase | None:
         if not isinstance(unit, units.UnrecognizedUnit):
             return unit
     return None
+
+
+def column_scale(field: pa.Field, unit: str) -> float:
+    """What turns a column's numbers into a unit, which they are taken to have if the column names none."""
+    if not any(is_kind(field.type) for is_kind in _NUMBERS):
+        raise ArgumentError(f"The column {field.name!r} holds {field.type}, not numbers. Name another.")
+    if (text := field_meaning(field).get("unit", "").strip("- ")) in ("", unit):
+        return 1.0
+    own = parse_unit(text)
+    if own is None or not own.is_equivalent(unit):
+        raise ArgumentError(
+            f"The column {field.name!r} is in {text}, which cannot be turned into {unit}. "
+            "Name another, or correct its unit."
+        )
+    return float(own.to(unit))
 
 
 @lru_cache(maxsize=256)

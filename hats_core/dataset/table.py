@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,7 +21,7 @@ from hats_core.format import layout
 from hats_core.format.properties import Properties
 from hats_core.format.skymap import SkyMapFile
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
-from hats_core.storage import Location
+from hats_core.storage import Location, PathLike
 
 if TYPE_CHECKING:
     from hats_core.dataset.collection import StoredCollection
@@ -45,6 +45,8 @@ class StoredTable:
     properties: Properties
     known: RecordedContents | PlainContents | None = field(default=None, repr=False, kw_only=True)
     opened: OpenedVersion | None = field(default=None, repr=False, kw_only=True)
+    #: A user's function that gives a tile's file, called as LSDB calls it. No statistics then apply.
+    path_generator: Callable[..., PathLike] | None = field(default=None, repr=False, kw_only=True)
 
     @cached_property
     def contents(self) -> RecordedContents | PlainContents:
@@ -71,7 +73,7 @@ class StoredTable:
 
     def narrowed(self, tiles: Tiles) -> StoredTable:
         """A copy that is small to send to a task, and can read just these tiles."""
-        return StoredTable(self.location, self.properties, known=self.contents.narrow(tiles))
+        return replace(self, known=self.contents.narrow(tiles), opened=None)
 
     def file(self, path: str) -> StoredFile:
         """Any file, by its path from the table's root, as it is in the version that was opened."""
@@ -85,6 +87,9 @@ class StoredTable:
     def leaf_files(self, pixel: Pixel) -> list[StoredFile]:
         """The file or files of a tile."""
         suffix = self.properties.suffix
+        if self.path_generator:
+            path = Location.of(self.path_generator(self.location.to_upath(), pixel, None, suffix))
+            return [StoredFile(path.url, path.options, cache=self.location.cache, visit=self.location.visit)]
         if "/" in suffix[:-1] or ".." in suffix:
             raise CatalogError(
                 f"{self.location} has hats_npix_suffix={suffix}, which leads out of the catalog."
@@ -102,6 +107,8 @@ class StoredTable:
         It takes one round of requests at most, and reads no leaf. A column of which nothing is known is
         left out. For an index, there is a value for each of `index_files`.
         """
+        if self.path_generator:
+            return {}
         if self.kind == "index":
             return self.contents.statistics(columns, None)
         return self.contents.statistics(columns, self.tiles if tiles is None else tiles)
@@ -113,7 +120,9 @@ class StoredTable:
 
     def tile_rows(self, tiles: Tiles | None = None) -> Ints | None:
         """The rows of each of `tiles`, if they are known without reading a leaf."""
-        return self.contents.tile_rows(self.tiles if tiles is None else tiles)
+        return (
+            None if self.path_generator else self.contents.tile_rows(self.tiles if tiles is None else tiles)
+        )
 
     def column_range(self, column: str) -> tuple[pa.Scalar, pa.Scalar] | None:
         """A column's least and greatest value, NaN aside, if they are known without reading a leaf."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from hats_core.dataset.snapshot import Snapshot, VersionPin
 from hats_core.dataset.stored_file import StoredFile
@@ -34,14 +34,13 @@ class VersionFolder(Location):
         return hash(self._at(self.url))
 
     def _at(self, url: str) -> Location:
-        return Location(url, self.options, cache=self.cache)
+        return Location(url, self.options, cache=self.cache, visit=self.visit)
 
     def __truediv__(self, relative: str) -> Location:
         path, plain = layout.join(self.path, relative.strip("/")), self._at(self.url)
         if path not in self.folders:
             return self.stored_files.get(path) or StoredFile.at(plain, relative, self.pin)
-        url, shared = (plain / relative).url, (self.pin, self.stored_files, self.folders)
-        return VersionFolder(url, self.options, None, self.cache, path, *shared)
+        return replace(self, url=(plain / relative).url, held=None, path=path)
 
     def files(self) -> dict[str, FileInfo]:
         prefix = layout.join(self.path, "")

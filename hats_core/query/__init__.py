@@ -16,17 +16,24 @@ from hats_core.query.api.searches import (
     PolygonSearch,
 )
 from hats_core.query.catalog import Catalog
+from hats_core.query.join.algorithms import AbstractCrossmatchAlgorithm, CrossmatchArgs, KdTreeCrossmatch
 
 #: The name under which LSDB opens margins, maps and associations.
 read_hats = open_catalog
+#: LSDB's class of margins, which are plain catalogs here.
+MarginCatalog = Catalog
 
 __all__ = [
+    "AbstractCrossmatchAlgorithm",
     "AbstractSearch",
     "BoxSearch",
     "Catalog",
     "ConeSearch",
+    "CrossmatchArgs",
     "IndexSearch",
+    "KdTreeCrossmatch",
     "MOCSearch",
+    "MarginCatalog",
     "OrderSearch",
     "PixelSearch",
     "PolygonSearch",

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hats_core.arrays import empty_table
 from hats_core.convert.columns import column_paths, select
+from hats_core.convert.epochs import format_epoch
 from hats_core.convert.frames import to_frame
 from hats_core.convert.to_astropy import to_astropy_table
 from hats_core.errors import ArgumentError, require_columns
@@ -18,11 +19,14 @@ from hats_core.query.api import combining, display, functions, merging, searches
 from hats_core.query.api.columns import Lazy, LazyColumn, assign_columns, mask_plan, select_column
 from hats_core.query.api.combining import Naming, Side
 from hats_core.query.api.coverage import covering_moc
+from hats_core.query.api.epochs import move_to_epoch
 from hats_core.query.api.functions import learns_columns
 from hats_core.query.api.index_search import IndexSearch
+from hats_core.query.api.matching import MatchRule, match_catalogs
 from hats_core.query.api.origin import Origin
 from hats_core.query.api.partitions import FilledTiles, Partitions, select_partition
 from hats_core.query.api.structure import CatalogStructure, CollectionStructure, ExtensionStructure
+from hats_core.query.join.algorithms import AbstractCrossmatchAlgorithm
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.explode import explode_plan
 from hats_core.query.plan.expressions import query_plan
@@ -30,6 +34,7 @@ from hats_core.query.plan.mapping import Call, Mapped
 from hats_core.query.plan.nest_lists import nest_lists_plan
 from hats_core.query.plan.steps import Select, WholeTiles, renamed, selected, without
 from hats_core.query.runtime import previews, running, summaries
+from hats_core.query.runtime.explaining import Explanation, explain_plan
 from hats_core.query.runtime.running import Estimate, RunOptions, refuse_unknown, with_keys
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel, Tiles
@@ -75,6 +80,11 @@ class Catalog:
         """The catalog's name, which also gives its columns their suffix in a match."""
         return self._about.name
 
+    @property
+    def version(self) -> int | None:
+        """The version that was opened, the first being 1. A table in memory has None."""
+        return self._origin.table.version if self._origin.table else None
+
     @cached_property
     def properties(self) -> Properties:
         """The keys of the properties file. After a step, those that it may have made untrue are left out."""
@@ -101,7 +111,7 @@ class Catalog:
     @property
     def dtypes(self) -> pd.Series:
         """The pandas types of `columns`."""
-        return to_frame(empty_table(self._plan.shape.schema)).dtypes
+        return self.meta.dtypes
 
     @property
     def nested_columns(self) -> list[str]:
@@ -196,11 +206,16 @@ class Catalog:
             self.name, self._about.kind, self.properties.total_rows, tiles, self._plan.shape.schema
         )
 
+    def _shown_statistics(self) -> pd.DataFrame | None:
+        if not (self._origin.shows_statistics and self._origin.keeps_whole_tiles(self._plan)):
+            return None
+        return self.aggregate_column_statistics(use_default_columns=False, warn_on_modified_catalog=False)
+
     def __repr__(self) -> str:
-        return display.as_text(self._heading(), self._plan.shape.schema)
+        return display.as_text(self._heading(), self._plan.shape.schema, self._shown_statistics())
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._heading(), self._plan.shape.schema)
+        return display.as_html(self._heading(), self._plan.shape.schema, self._shown_statistics())
 
     def estimate_size(self) -> Estimate:
         """Estimate the size of the result from metadata, without reading rows.
@@ -213,6 +228,22 @@ class Catalog:
             The number of `partitions`, and about the most `rows` and `nbytes` of memory.
         """
         return running.estimate(self._plan)
+
+    def explain(self) -> Explanation:
+        """Say which tiles the query will read, and about how many bytes. Only metadata is fetched.
+
+        It counts the pages that statistics do not rule out, so a filter or a match may need fewer.
+
+        Returns
+        -------
+        Explanation
+            `nbytes` in all, and `reads`: for each stored table its `name`, `pixels`, `columns` and `nbytes`.
+
+        Examples
+        --------
+        >>> gaia.cone_search(56.75, 24.12, 60)[["parallax"]].explain()
+        """
+        return explain_plan(self._plan)
 
     def est_size(self) -> float:
         """Estimate the size on disk, from the shares of the stored columns and partitions that are selected.
@@ -697,13 +728,46 @@ class Catalog:
 
     # ---- Matches and joins ----
 
+    def at_epoch(
+        self, new_epoch: Any, *, pmra: str | None = None, pmdec: str | None = None, epoch: Any = None
+    ) -> Catalog:
+        """Move the positions by their proper motions, for a search or a match at another epoch.
+
+        Each star moves along a straight line in space, with no radial velocity. A null motion is none.
+
+        Parameters
+        ----------
+        new_epoch : float, str or astropy.time.Time
+            A Julian year, such as 2000.0 or ``"J2000"``.
+        pmra, pmdec : str, optional
+            The columns of motion, the first with cos(dec) included. By default they are found by name or
+            UCD. They are in mas/yr, unless their unit says otherwise.
+        epoch : float, str or astropy.time.Time, optional
+            The epoch of the positions, or the column that has it. By default the catalog's
+            ``hats_coordinate_epoch``, or else a column such as ``ref_epoch``.
+
+        Returns
+        -------
+        Catalog
+            Each row has its new position and ``_healpix_29``, and lies in that partition.
+
+        Examples
+        --------
+        >>> gaia.at_epoch(2000.0, epoch=2016.0).crossmatch(twomass, radius_arcsec=1)
+        """
+        plan = move_to_epoch(_side(self), new_epoch, pmra, pmdec, epoch)
+        return Catalog(plan, self._origin, self._about.replace(epoch=format_epoch(plan.motion.end)))
+
     def crossmatch(
         self,
-        other: Catalog,
+        other: Any,
         *,
         radius_arcsec: Any = None,
         n_neighbors: int | str | None = None,
         min_radius_arcsec: Any = None,
+        errors: Sequence[Any] | None = None,
+        max_sigma: float | None = None,
+        algorithm: AbstractCrossmatchAlgorithm | None = None,
         how: str = "inner",
         one_to_one: bool = False,
         require_right_margin: bool = False,
@@ -717,48 +781,69 @@ class Catalog:
 
         Parameters
         ----------
-        radius_arcsec : default 1
+        other : Catalog, or a table that `from_dataframe` or `from_astropy` takes
+        radius_arcsec : float, default 1
         n_neighbors : int or "all", default 1
             The most partners that a row gets, nearest first. Their distance is in ``_dist_arcsec``.
-        min_radius_arcsec
+        min_radius_arcsec : float, optional
             Only rows farther than this are partners.
-        how : {"inner", "left", "outer"}
-            ``left`` also keeps the rows with no partner. ``outer`` keeps, besides, those of `other` that
-            are no row's partner, and adds each row's position as ``_ra`` and ``_dec``.
-        one_to_one
+        errors : (str or float, str or float), optional
+            For each side, a column of position errors or one error for all, in arcseconds unless a unit says
+            otherwise. ``_dist_sigma`` is the distance over the two errors added in quadrature.
+        max_sigma : float, optional
+            Only rows within this many sigmas are partners. A row with no error then has none.
+        algorithm : AbstractCrossmatchAlgorithm, optional
+            A match of your own, in place of the arguments above.
+        how : {"inner", "left", "outer", "anti"}
+            ``left`` also keeps the rows with no partner, and ``anti`` keeps only those. ``outer`` keeps,
+            besides, those of `other` that are no row's partner, and adds each row's position as ``_ra`` and
+            ``_dec``.
+        one_to_one : bool, default False
             Keep only the pairs in which each row is the other's nearest.
-        require_right_margin
+        require_right_margin : bool, default False
             Refuse `other` unless it has a margin as wide as the radius.
-        suffixes
+        suffixes : (str, str), optional
             For the two sides; by default, from their names.
         suffix_method : {"overlapping_columns", "all_columns"}
             Which columns get a suffix; by default, those whose names clash.
-        log_changes
+        output_catalog_name : str, optional
+        log_changes : bool, default True
             Log the renamed columns, at level INFO.
+
+        Returns
+        -------
+        Catalog
+
+        Examples
+        --------
+        >>> ztf.crossmatch(gaia, radius_arcsec=1).compute()
+        >>> xray.crossmatch(gaia, radius_arcsec=10, errors=("pos_err", 0.01), max_sigma=3)
         """
-        refuse_unknown(
-            refused, ["radius_arcsec", "n_neighbors", "min_radius_arcsec", "suffixes"], "crossmatch"
-        )
-        limits = combining.match_limits(n_neighbors, radius_arcsec, min_radius_arcsec)
-        naming = Naming(suffixes, suffix_method, log=log_changes)
-        plan = combining.match_plan(
-            _side(self),
-            _side(other),
-            naming,
-            limits,
-            how,
+        refuse_unknown(refused, [*MatchRule.__annotations__, "suffixes"], "crossmatch")
+        rule = MatchRule(
+            radius_arcsec=radius_arcsec,
+            n_neighbors=n_neighbors,
+            min_radius_arcsec=min_radius_arcsec,
+            errors=errors,
+            max_sigma=max_sigma,
+            algorithm=algorithm,
+            how=how,
             one_to_one=one_to_one,
-            require_margin=require_right_margin,
+            require_right_margin=require_right_margin,
         )
-        return self._then(plan, output_catalog_name or f"{self.name}_x_{other.name}")
+        naming = Naming(suffixes, suffix_method, log=log_changes)
+        return match_catalogs(self, other, naming, rule, output_catalog_name)
 
     def crossmatch_nested(
         self,
-        other: Catalog,
+        other: Any,
         *,
         radius_arcsec: Any = None,
         n_neighbors: int | str | None = None,
         min_radius_arcsec: Any = None,
+        errors: Sequence[Any] | None = None,
+        max_sigma: float | None = None,
+        algorithm: AbstractCrossmatchAlgorithm | None = None,
         how: str = "inner",
         one_to_one: bool = False,
         require_right_margin: bool = False,
@@ -767,20 +852,19 @@ class Catalog:
         **refused: Any,
     ) -> Catalog:
         """As `crossmatch`, but each row stays one row, with its partners in a column named after `other`."""
-        refuse_unknown(refused, ["radius_arcsec", "n_neighbors", "nested_column_name"], "crossmatch_nested")
-        limits = combining.match_limits(n_neighbors, radius_arcsec, min_radius_arcsec)
-        right = _side(other)
-        naming = Naming(nest=nested_column_name or other.name)
-        plan = combining.match_plan(
-            _side(self),
-            right,
-            naming,
-            limits,
-            how,
+        refuse_unknown(refused, [*MatchRule.__annotations__, "nested_column_name"], "crossmatch_nested")
+        rule = MatchRule(
+            radius_arcsec=radius_arcsec,
+            n_neighbors=n_neighbors,
+            min_radius_arcsec=min_radius_arcsec,
+            errors=errors,
+            max_sigma=max_sigma,
+            algorithm=algorithm,
+            how=how,
             one_to_one=one_to_one,
-            require_margin=require_right_margin,
+            require_right_margin=require_right_margin,
         )
-        return self._then(plan, output_catalog_name or f"{self.name}_x_{other.name}")
+        return match_catalogs(self, other, Naming(nest=nested_column_name or ""), rule, output_catalog_name)
 
     def join(
         self,
@@ -961,8 +1045,8 @@ class Catalog:
 
     def _framed(self, table: pa.Table) -> NestedFrame:
         if KEY_COLUMN in self.columns or KEY_COLUMN not in table.column_names:
-            return to_frame(table)
-        return to_frame(table.drop_columns(KEY_COLUMN), table[KEY_COLUMN])
+            return to_frame(table, dtypes=self._origin.frame_types)
+        return to_frame(table.drop_columns(KEY_COLUMN), table[KEY_COLUMN], self._origin.frame_types)
 
     def _or_meta(self, frame: NestedFrame | None) -> NestedFrame:
         return self.meta if frame is None else frame
@@ -1272,6 +1356,7 @@ class Catalog:
         """
         return to_frame(self._summaries.aggregate(functions, by, options))
 
+    @learns_columns
     def histogram(
         self,
         *columns: str | Lazy,
@@ -1306,6 +1391,7 @@ class Catalog:
         counts, edges = self._summaries.histogram(columns, bins, range, weights, options)
         return counts, *edges
 
+    @learns_columns
     def sky_map(
         self,
         column: str | Lazy | None = None,
@@ -1335,6 +1421,7 @@ class Catalog:
         """
         return self._summaries.sky_map(column, function, order, options)
 
+    @learns_columns
     def nsmallest(
         self, n: int, columns: str | Lazy | Sequence[str | Lazy], **options: Unpack[RunOptions]
     ) -> NestedFrame:
@@ -1359,6 +1446,7 @@ class Catalog:
         """
         return self._framed(self._summaries.rank(n, columns, options, descending=False))
 
+    @learns_columns
     def nlargest(
         self, n: int, columns: str | Lazy | Sequence[str | Lazy], **options: Unpack[RunOptions]
     ) -> NestedFrame:
@@ -1619,7 +1707,7 @@ def _side(catalog: Catalog) -> Side:
             f"Expected a Catalog, not {type(catalog).__name__}. "
             "Make one with open_catalog, from_dataframe or from_astropy."
         )
-    return Side(catalog._plan, catalog._origin, catalog._about)
+    return Side.of(catalog)
 
 
 def _keys(left_on: str | None, right_on: str | None, through: Catalog | None) -> tuple[str, str] | Side:

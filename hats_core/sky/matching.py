@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     neighbours: int | None = None
     min_arcsec: float = 0
     most_pairs: float = math.inf
+    max_sigma: float | None = None  #: for rows that have errors
 
 
 class Points(NamedTuple):
@@ -79,6 +80,22 @@ class Pairs(NamedTuple):
         return self.select(order)
 
 
+class Errors(NamedTuple):
+    """Each row's position error in arcseconds, or NaN if it is unknown."""
+
+    left: Floats
+    right: Floats
+
+    def sigmas(self, pairs: Pairs) -> Floats:
+        """Each separation over its two errors added in quadrature. Rows that coincide are 0 sigmas apart."""
+        sigma = np.hypot(self.left[pairs.left], self.right[pairs.right])
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return np.where((pairs.arcsec == 0) & (sigma == 0), 0, pairs.arcsec / sigma)
+
+    def select(self, lefts: Ints | Mask, rights: Mask | slice = slice(None)) -> Errors:
+        return Errors(self.left[lefts], self.right[rights])
+
+
 def separation_arcsec(a: Points, b: Points) -> Floats:
     """By the haversine, which is exact at small angles and the same to the last bit in both directions."""
     half = math.pi / 360
@@ -87,16 +104,22 @@ def separation_arcsec(a: Points, b: Points) -> Floats:
     return np.arcsin(np.sqrt(np.minimum(haversine, 1))) * (3600 / half)
 
 
-def find_pairs(left: Points, right: Points, limits: Limits) -> Pairs:
+def find_pairs(left: Points, right: Points, limits: Limits, errors: Errors | None = None) -> Pairs:
     """The pairs within the limits, in the order of `Pairs.nearest`."""
     lefts, rights = left.valid, right.valid
+    if errors := None if limits.max_sigma is None else errors:
+        lefts, rights = lefts & ~np.isnan(errors.left), rights & ~np.isnan(errors.right)
     if not (lefts.all() and rights.all()):
-        pairs = find_pairs(left.select(lefts), right.select(rights), limits)
+        errors = errors and errors.select(lefts, rights)
+        pairs = find_pairs(left.select(lefts), right.select(rights), limits, errors)
         return Pairs(np.flatnonzero(lefts)[pairs.left], np.flatnonzero(rights)[pairs.right], pairs.arcsec)
     if not len(lefts) or not len(rights):
         return Pairs.joined([])
+    if errors and limits.max_sigma:
+        farthest = limits.max_sigma * math.hypot(errors.left.max(), errors.right.max())
+        limits = limits._replace(arcsec=min(limits.arcsec, farthest * (1 + 1e-9) + 1e-9))
     reach = _first_reach(right, limits)
-    pairs = _within(left, right, limits._replace(arcsec=reach))
+    pairs = _within(left, right, limits._replace(arcsec=reach), errors)
     if reach == limits.arcsec:
         return pairs
     # A wide radius in a crowded field holds far more pairs than are wanted, so widen it only as needed.
@@ -105,7 +128,9 @@ def find_pairs(left: Points, right: Points, limits: Limits) -> Pairs:
         content = np.bincount(pairs.left, minlength=len(rows)) == limits.neighbours
         found.append(pairs._replace(left=rows[pairs.left]).select(content[pairs.left]))
         rows, reach = rows[~content], min(2 * reach, limits.arcsec)
-        pairs = _within(left.select(rows), right, limits._replace(arcsec=reach))
+        pairs = _within(
+            left.select(rows), right, limits._replace(arcsec=reach), errors and errors.select(rows)
+        )
     return Pairs.joined([*found, pairs._replace(left=rows[pairs.left])]).by_left()
 
 
@@ -122,7 +147,7 @@ def _first_reach(right: Points, limits: Limits) -> float:
     return limits.arcsec if limits.arcsec < 2 * reach else max(reach, limits.arcsec / 4096)
 
 
-def _within(left: Points, right: Points, limits: Limits) -> Pairs:
+def _within(left: Points, right: Points, limits: Limits, errors: Errors | None) -> Pairs:
     parts, total = [], 0
     for lefts, rights in _candidates(left, right, limits.arcsec / 3600 * (1 + 1e-9) + 1e-12):
         arcsec = separation_arcsec(left.select(lefts), right.select(rights))
@@ -130,6 +155,8 @@ def _within(left: Points, right: Points, limits: Limits) -> Pairs:
         if limits.min_arcsec:
             wanted &= arcsec > limits.min_arcsec
         pairs = Pairs(lefts, rights, arcsec)
+        if errors and limits.max_sigma is not None:
+            wanted &= errors.sigmas(pairs) <= limits.max_sigma
         parts.append(
             (pairs if wanted.all() else pairs.select(np.flatnonzero(wanted))).nearest(limits.neighbours)
         )

@@ -21,6 +21,7 @@ from hats_core.storage.routing import NETWORK, WEB, StorageOptions, protocol_of,
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from upath import UPath
 
     from hats_core.storage.remote import RemoteBackend
     from hats_core.storage.web.backend import WebBackend
@@ -117,6 +118,13 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+    def to_upath(self) -> UPath:
+        """For a user's code, with the credentials."""
+        from upath import UPath
+
+        is_escaped = self.is_web and "%" in self.url and " " not in self.url  # as a signature is
+        return UPath(self.url, **{**({"encoded": True} if is_escaped else {}), **self.options})
 
     def relative_to(self, folder: Location) -> str | None:
         """This path from `folder`, or None when it is not inside."""

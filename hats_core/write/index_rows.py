@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 
 from hats_core.arrays import Ints, contiguous, empty_table, from_numpy, to_numpy
 from hats_core.convert.columns import column_paths, select
+from hats_core.convert.nesting import flatten
 from hats_core.dataset import StoredTable
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, require_columns
 from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
+from hats_core.keys import check_key_type, to_plain
 from hats_core.shuffle import Ordering, is_sortable
 from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel
@@ -65,6 +67,8 @@ class IndexFeed(Feed):
             raise ArgumentError(f"An index has a column {clashes.pop()} of its own. Choose another column.")
         columns, _ = _flattened(empty_table(reader.schema), spec)
         *extras, value = (_field(reader.schema, name, array.type) for name, array in columns.items())
+        if not pa.types.is_struct(value.type):
+            check_key_type(value.name, value.type)
         for each in [value, *extras] if spec.distinct else [value]:
             if not is_sortable(each.type):
                 way = (
@@ -153,21 +157,10 @@ def _flattened(table: pa.Table, spec: IndexLayout) -> tuple[dict[str, pa.Array],
 def _elements(table: pa.Table, path: str) -> tuple[str, pa.Array, np.ndarray | None]:
     """The column that a path leads into, its values, and each value's row if they come from lists."""
     chosen = select(table, [path])
-    array, parents = contiguous(chosen.column(0)), None
-    in_nest = path not in table.column_names
-    while True:
-        if pa.types.is_struct(array.type) and in_nest:
-            (array,), in_nest = array.flatten(), False
-        elif isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-            lengths = np.nan_to_num(to_numpy(pc.list_value_length(array))).astype(np.int64)
-            array, parents = (
-                array.flatten(),
-                np.repeat(np.arange(len(array)) if parents is None else parents, lengths),
-            )
-        else:
-            break
-    plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    return chosen.column_names[0], plain, parents
+    values, parents = flatten(chosen, path)
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    is_comparable = is_sortable(values.type) and not pa.types.is_decimal(values.type)
+    return chosen.column_names[0], values if is_comparable else to_plain(values), parents
 
 
 def extra_columns(wanted: Sequence[str], column: str, with_key: bool) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ _MODULES = {
     "verify": "verify",
     "plot": "plot",
     "query": "query",
-    "crossmatch": "query",
+    "crossmatch": "crossmatch",
 }
 
 

@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Floats, Mask, contiguous, from_numpy, to_numpy
-from hats_core.errors import DataError
+from hats_core.convert.axes import Axis
+from hats_core.convert.text_angles import floats_of
+from hats_core.convert.text_values import Inference, Notation, cast_or_none, holds, holds_every_digit, parse
+from hats_core.errors import DataError, RowError
 from hats_core.sky.healpix import (
     ARCSEC,
     KEY_COLUMN,
@@ -19,12 +22,10 @@ from hats_core.sky.healpix import (
     radec_to_cells,
     radec_to_vectors,
 )
-from hats_import.readers.positions.placing import Axis, Faults
-from hats_import.readers.source import MALFORMED, InputFile, RowError
+from hats_import.readers.positions.placing import Faults
+from hats_import.readers.source import MALFORMED, InputFile
 from hats_import.readers.splits import RowRules
-from hats_import.readers.text.angles import floats_of
 from hats_import.readers.text.shortcut import Shortcut
-from hats_import.readers.text.values import Inference, Notation, cast_or_none, holds, holds_every_digit, parse
 from hats_import.readers.types.casts import cast_exactly, plain_type
 from hats_import.readers.types.evidence import NULL_WORDS, Evidence, SeenColumn
 

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from hats_core.convert.axes import Axis
 from hats_core.errors import DataError, listed
 from hats_core.format.voparquet import field_meaning
+from hats_core.keys import is_text
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers import limits
 from hats_import.readers.meaning import make_field, same_unit
-from hats_import.readers.positions.placing import Axis
 from hats_import.readers.source import InputFile
 from hats_import.readers.splits import RowRules
 from hats_import.readers.text.layout import UNNAMED
 from hats_import.readers.types.casts import plain_type
 from hats_import.readers.types.evidence import FILLED, Evidence, SeenColumn
-from hats_import.readers.types.widening import is_text, settle_type
+from hats_import.readers.types.widening import settle_type
 
 
 def header_fields(source: InputFile, axes: Sequence[Axis] = ()) -> list[pa.Field]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hats_core.convert.text_values import Inference, Notation
 from hats_core.errors import ArgumentError, DataError, listed
 from hats_core.execution.digest import digest
 from hats_core.sky.healpix import KEY_COLUMN
@@ -40,7 +41,6 @@ from hats_import.readers.source import BlankFileError, InputFile, NotATableError
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.streams import PEEK_BYTES, Stream, split_name
 from hats_import.readers.tables import TableChoiceError, has_wanted_columns
-from hats_import.readers.text.values import Inference, Notation
 
 _NO_TABLE = "holds no table like the data"
 _COPY_MARK = re.compile(r"(?i)( ?\(\d+\)|( -)? copy( \d+)?)$")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from hats_core.keys import is_text
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
 from hats_import.readers.columns import DeclaredColumns, distinct_headers, text_warnings
@@ -14,7 +15,6 @@ from hats_import.readers.rejected import finish_rejected_rows, rejected_columns
 from hats_import.readers.source import InputFile
 from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.evidence import Evidence
-from hats_import.readers.types.widening import is_text
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from hats_core.errors import ArgumentError, DataError, counted, require_columns
+from hats_core.convert.axes import Axis
+from hats_core.errors import ArgumentError, DataError, RowError, counted, require_columns
+from hats_core.keys import is_text
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.classes.base import InputReader, as_built_in
 from hats_import.readers.cleaning import Cleaner
@@ -25,15 +27,13 @@ from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.inspection import inspect_files
 from hats_import.readers.plan import InputPlan
 from hats_import.readers.positions.finding import find_positions
-from hats_import.readers.positions.placing import Axis
 from hats_import.readers.registry import check_reader, get_file_reader
 from hats_import.readers.selection import ColumnSelection, is_pandas_index
-from hats_import.readers.source import InputFile, RowError
+from hats_import.readers.source import InputFile
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.splits import RowRules, Split, divide_files
 from hats_import.readers.types.casts import arrow_type, plain_type
 from hats_import.readers.types.evidence import Evidence
-from hats_import.readers.types.widening import is_text
 
 _SAMPLE_BYTES = 256 << 10
 _FILES_SAMPLED = 8

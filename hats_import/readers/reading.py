@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from hats_core.errors import DataError
+from hats_core.errors import DataError, RowError
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import Cleaner
-from hats_import.readers.source import InputFile, MiscutError, RowError
+from hats_import.readers.source import InputFile, MiscutError
 from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.casts import conform
 from hats_import.readers.types.evidence import Evidence

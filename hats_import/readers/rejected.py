@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import contiguous, from_numpy, to_numpy
+from hats_core.convert.text_values import Inference, Notation
+from hats_core.keys import is_text
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import REJECTED_FILE, REJECTED_REASON, REJECTED_ROW
-from hats_import.readers.text.values import Inference, Notation
 from hats_import.readers.types.casts import conform
 from hats_import.readers.types.evidence import FILLED, Evidence, SeenColumn
-from hats_import.readers.types.widening import find_exact_type, is_text
+from hats_import.readers.types.widening import find_exact_type
 
 _ADDED = {
     REJECTED_FILE: ("file", pa.string()),

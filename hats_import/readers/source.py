@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 
-from hats_core.errors import DataError
+from hats_core.errors import DataError, RowError
 from hats_core.storage import FileInfo, Location
 from hats_import.readers.positions.frames import StatedFrame
 
 if TYPE_CHECKING:
+    from hats_core.convert.axes import Axis
+    from hats_core.convert.text_values import Notation
     from hats_import.readers.formats.cds import ReadMe
     from hats_import.readers.positions.derived import DerivedPositions
-    from hats_import.readers.positions.placing import Axis
     from hats_import.readers.text.shortcut import Shortcut
-    from hats_import.readers.text.values import Notation
 
 # A part of a file in its format's own measure (bytes, rows or row groups); None is all of it.
 Span: TypeAlias = tuple[int, int] | None
@@ -48,14 +48,6 @@ class NotATableError(DataError):
 
 class BlankFileError(NotATableError):
     """A file holds nothing but blank lines and comments."""
-
-
-class RowError(DataError):
-    """A fault in the row with this index in the table at hand. Whoever knows the file completes it."""
-
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.row, self.problem = row, problem
 
 
 class MiscutError(Exception):

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from hats_core.convert.axes import Axis
 from hats_core.execution.digest import digest
-from hats_import.readers.positions.placing import Axis
 from hats_import.readers.selection import ColumnSelection
 from hats_import.readers.source import InputFile, Span
 from hats_import.readers.types.evidence import SeenRecord

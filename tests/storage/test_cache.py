@@ -21,7 +21,8 @@ SPOTS = {"spots": ((0, 0, 2), (100, 40, 1)), "halo": 0}
 READER = """
 import random, sys
 from hats_core.storage import Cache, Location
-data, folder = bytes(range(251)) * 2000, Location.of(sys.argv[1]).cached_in(Cache.create(sys.argv[2], 300_000))
+data = bytes(range(251)) * 2000
+folder = Location.of(sys.argv[1]).cached_in(Cache.create(sys.argv[2], 300_000))
 random.seed(sys.argv[3])
 for _ in range(150):
     start = random.randrange(20) * 20_000

@@ -1,27 +1,28 @@
-"""Check the arguments of a match or a join, name its columns, and make its plan."""
+"""Put two catalogs together: name the columns of a match or a join, and make the plan of a join."""
 
 from __future__ import annotations
 
 import logging
-import numbers
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hats_core.convert.angles import radius_in_arcsec, to_number
+from hats_core.convert.angles import radius_in_arcsec
 from hats_core.convert.columns import warn_of_case_twins
+from hats_core.convert.epochs import parse_epoch
 from hats_core.errors import ArgumentError, CatalogError, HatsWarning, listed, require_columns
 from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.format.properties import Properties
 from hats_core.query.api.origin import Origin
+from hats_core.query.join.arguments import check_how, suffix_names
 from hats_core.query.join.full_join import FullJoin
 from hats_core.query.join.joins import Join, Links, LocalJoin, NearJoin
-from hats_core.query.join.matches import OUTER_POSITION_COLUMNS, Match, OuterMatch
-from hats_core.query.join.pairing import DISTANCE_COLUMN
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.steps import renamed
-from hats_core.sky.matching import Limits
+
+if TYPE_CHECKING:
+    from hats_core.query.catalog import Catalog
 
 _PATH_COLUMNS = {f"{p}{name}" for p in ("", "join_") for name in (ORDER_COLUMN, DIR_COLUMN, PIXEL_COLUMN)}
 _ROUNDING_ARCSEC = 1e-4  # of the largest separation that an association states
@@ -33,6 +34,10 @@ class Side(NamedTuple):
     plan: Plan
     origin: Origin
     properties: Properties
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Side:
+        return cls(catalog._plan, catalog._origin, catalog._about)
 
     @property
     def names(self) -> list[str]:
@@ -51,8 +56,12 @@ class Naming:
     nest: str | None = None
     log: bool = False
 
+    @property
+    def suffix_method(self) -> str:
+        return "overlapping_columns" if self.method is None else self.method
+
     def new_names(
-        self, left: Side, right: Side, added: Iterable[str]
+        self, left: Side, right: Side, added: Sequence[str], *, with_right: bool = True
     ) -> tuple[dict[str, str], dict[str, str]]:
         """For each side, the new name of each column. `added` are the names of the result's own columns."""
         if self.nest is not None:
@@ -62,78 +71,22 @@ class Naming:
                 )
             suffixes, clashes = ("", f"_{right.properties.name}"), set(added)
             return {n: n for n in left.names}, {n: n + suffixes[1] * (n in clashes) for n in right.names}
-        suffixes = self._suffixes(left, right)
-        clashes = {*added, *(set(left.names) & set(right.names))}
-        if self.method == "all_columns":
-            clashes = {*left.names, *right.names}
-        elif self.method not in (None, "overlapping_columns"):
-            raise ArgumentError(
-                f"suffix_method is 'overlapping_columns' or 'all_columns', not {self.method!r}."
-            )
-        lefts, rights = (
-            {name: name + suffix * (name in clashes) for name in side.names}
-            for side, suffix in zip((left, right), suffixes, strict=True)
-        )
-        names = [*lefts.values(), *rights.values(), *added]
-        if len(set(names)) < len(names):
-            repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
-            raise ArgumentError(f"Two columns would each be called {listed(repeated)}. Give other suffixes.")
-        warn_of_case_twins(names, "Rename one, or give suffix_method='all_columns'")
+        suffixes, shown = self.suffixes_for(left, right), right.names if with_right else []
+        lefts, rights = suffix_names(left.names, shown, added, suffixes, self.suffix_method)
+        if with_right:
+            names = [*lefts.values(), *rights.values(), *added]
+            warn_of_case_twins(names, "Rename one, or give suffix_method='all_columns'")
         if self.log and (changes := [f"{a} to {b}" for a, b in (*lefts.items(), *rights.items()) if a != b]):
             logging.getLogger("hats_core").info("Renamed %s.", listed(changes))
-        return lefts, rights
+        return lefts, rights if with_right else {name: name for name in right.names}
 
-    def _suffixes(self, left: Side, right: Side) -> tuple[str, str]:
+    def suffixes_for(self, left: Side, right: Side) -> tuple[str, str]:
         names = left.properties.name, right.properties.name
         if self.suffixes is None:
             return ("", "_right") if names[0] == names[1] else (f"_{names[0]}", f"_{names[1]}")
         if isinstance(self.suffixes, str) or [type(each) for each in self.suffixes] != [str, str]:
             raise ArgumentError(f"suffixes must be two texts, such as ('_a', '_b'), not {self.suffixes!r}.")
         return self.suffixes[0], self.suffixes[1]
-
-
-def match_limits(n_neighbors: Any, radius_arcsec: Any, min_radius_arcsec: Any) -> Limits:
-    arcsec = radius_in_arcsec(1.0 if radius_arcsec is None else radius_arcsec, "radius_arcsec")
-    least = 0 if min_radius_arcsec is None else to_number(min_radius_arcsec, "arcsec", "min_radius_arcsec")
-    if not 0 <= least < arcsec:
-        raise ArgumentError(
-            f"min_radius_arcsec must be at least 0 and below the radius ({arcsec:g}), not {least:g}."
-        )
-    if n_neighbors == "all":
-        return Limits(arcsec, None, least)
-    if n_neighbors is not None and (not isinstance(n_neighbors, numbers.Integral) or int(n_neighbors) < 1):
-        raise ArgumentError(
-            f"n_neighbors must be a whole number of at least 1, or 'all', not {n_neighbors!r}."
-        )
-    return Limits(arcsec, int(n_neighbors or 1), least)
-
-
-def match_plan(
-    left: Side,
-    right: Side,
-    naming: Naming,
-    limits: Limits,
-    how: str,
-    *,
-    one_to_one: bool,
-    require_margin: bool,
-) -> Plan:
-    _check_how(how, ("inner", "left") if naming.nest else ("inner", "left", "outer"))
-    _check_positions(left, right, "A cross-match")
-    if one_to_one and limits.neighbours != 1:
-        raise ArgumentError("one_to_one pairs each row with one other. Leave out n_neighbors.")
-    if require_margin:
-        _require_margin(right, limits.arcsec)
-    added = [DISTANCE_COLUMN, *(OUTER_POSITION_COLUMNS if how == "outer" else ())]
-    lefts, rights = naming.new_names(left, right, added)
-    left_plan = left.near(limits.arcsec) if one_to_one or how == "outer" else left.plan
-    plans = renamed(left_plan, lefts), renamed(right.near(limits.arcsec), rights)
-    return (OuterMatch if how == "outer" else Match)(*plans, how, naming.nest, limits, one_to_one)
-
-
-def _check_how(how: str, choices: Sequence[str]) -> None:
-    if how not in choices:
-        raise ArgumentError(f"how must be one of {listed(map(repr, choices))} here, not {how!r}.")
 
 
 def _check_frames(left: Side, right: Side) -> None:
@@ -145,38 +98,22 @@ def _check_frames(left: Side, right: Side) -> None:
         )
 
 
-def _check_positions(left: Side, right: Side, action: str) -> None:
+def check_positions(left: Side, right: Side, action: str) -> None:
     for side in (left, right):
         side.plan.shape.require_sky(action)
     _check_frames(left, right)
     a, b = left.properties, right.properties
-    if a.epoch and b.epoch and _year(a.epoch) != _year(b.epoch):
+    if a.epoch and b.epoch and (parse_epoch(a.epoch) or a.epoch) != (parse_epoch(b.epoch) or b.epoch):
         epochs = f"{a.name} has positions for {a.epoch} and {b.name} for {b.epoch}"
-        warnings.warn(f"{epochs}, so stars that move may be missed.", HatsWarning, stacklevel=4)
-
-
-def _year(epoch: str) -> float | str:
-    try:
-        return float(epoch.strip().removeprefix("J"))
-    except ValueError:
-        return epoch.strip()
-
-
-def _require_margin(right: Side, arcsec: float) -> None:
-    margin = right.origin.margin_of(right.plan)
-    if not margin or margin.arcsec < arcsec:
-        has = f"a margin of only {margin.arcsec:g} arcsec" if margin else "no margin"
-        raise ArgumentError(
-            f"{right.properties.name} has {has}, and require_right_margin asks for {arcsec:g} arcsec. "
-            "Build one with `hats margin`, or leave that argument out: the match is complete without it."
-        )
+        message = f"{epochs}, so stars that move may be missed. Move one with at_epoch (--epoch)."
+        warnings.warn(message, HatsWarning, stacklevel=4)
 
 
 def join_plan(
     left: Side, right: Side, naming: Naming, on: tuple[str, str] | Side, how: str, radius_arcsec: Any
 ) -> Plan:
     """By the two key columns that `on` names, or through the association that it is."""
-    _check_how(how, ("inner", "left"))
+    check_how(how, ("inner", "left"))
     links, keys = (
         (on if on.properties.has_leaves else None, _linked_keys(on)) if isinstance(on, Side) else (None, on)
     )
@@ -186,7 +123,7 @@ def join_plan(
             side.plan.shape.require_sky("A join")
     lefts, rights = naming.new_names(left, right, _link_extras(links) if links else ())
     if radius_arcsec is not None:
-        _check_positions(left, right, "A join within a radius")
+        check_positions(left, right, "A join within a radius")
     arcsec = None if radius_arcsec is None else radius_in_arcsec(radius_arcsec, "radius_arcsec")
     if links and arcsec is None and links.properties.max_separation_arcsec is not None:
         _check_frames(left, right)

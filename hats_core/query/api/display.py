@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -12,6 +12,9 @@ from hats_core._version import __version__
 from hats_core.convert.columns import nested_fields
 from hats_core.errors import ArgumentError, counted, printable
 from hats_core.format.voparquet import field_meaning
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_COLUMNS = 40
 _LIBRARIES = ("pyarrow", "numpy", "pandas", "nested-pandas", "astropy", "hpgeom", "numba", "fsspec", "ray")
@@ -24,17 +27,18 @@ def heading(name: str, kind: str, rows: int | None, partitions: int | None, sche
     return printable(f"Catalog {name} ({kind}): {', '.join(facts)}; lazy, until compute() or head()")
 
 
-def _cells(schema: pa.Schema) -> list[list[str]]:
-    lines = [
-        [
-            field.name,
-            _type_name(field.type),
-            *(field_meaning(field).get(key, "") for key in ("unit", "description")),
-        ]
-        for field in list(schema)[:_MOST_COLUMNS]
-    ]
+def _cells(schema: pa.Schema, statistics: pd.DataFrame | None) -> list[list[str]]:
+    """For each column: its name, type and unit, its range if there are statistics, and its description."""
+    lines = []
+    for field in list(schema)[:_MOST_COLUMNS]:
+        meaning, span = field_meaning(field), []
+        if statistics is not None:
+            known = statistics.loc[field.name] if field.name in statistics.index else None
+            span = ["" if known is None else f"{known['min_value']} to {known['max_value']}"]
+        unit, description = meaning.get("unit", ""), meaning.get("description", "")
+        lines.append([field.name, _type_name(field.type), unit, *span, description])
     if len(schema) > _MOST_COLUMNS:
-        lines.append([f"and {len(schema) - _MOST_COLUMNS} more", "", "", ""])
+        lines.append([f"and {len(schema) - _MOST_COLUMNS} more", *[""] * (len(lines[0]) - 1)])
     return [[printable(" ".join(cell.split())) for cell in line] for line in lines]
 
 
@@ -44,21 +48,21 @@ def _type_name(kind: pa.DataType) -> str:
     )
 
 
-def as_text(title: str, schema: pa.Schema) -> str:
-    lines = [line[:3] for line in _cells(schema)]
+def as_text(title: str, schema: pa.Schema, statistics: pd.DataFrame | None) -> str:
+    lines = [line[:-1] for line in _cells(schema, statistics)]
     widths = [min(max(map(len, column)), 32) for column in zip(*lines, strict=True)]
     padded = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
     return "\n  ".join([title, *padded])
 
 
-def as_html(title: str, schema: pa.Schema) -> str:
+def as_html(title: str, schema: pa.Schema, statistics: pd.DataFrame | None) -> str:
     def row(tag: str, cells: list[str]) -> str:
         return (
             "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells) + "</tr>"
         )
 
-    body = "".join(row("td", cells) for cells in _cells(schema))
-    head = row("th", ["column", "type", "unit", "description"])
+    body = "".join(row("td", cells) for cells in _cells(schema, statistics))
+    head = row("th", ["column", "type", "unit", *["range"] * (statistics is not None), "description"])
     return (
         f"<div><p><b>{escape(title)}</b></p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
     )

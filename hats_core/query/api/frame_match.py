@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hats_core.errors import ArgumentError
-from hats_core.query.api.in_memory import from_astropy, from_dataframe
+from hats_core.query.api.in_memory import as_catalog
 from hats_core.query.catalog import Catalog
 
 
@@ -58,7 +58,7 @@ def _as_catalog(
 ) -> Catalog:
     if not isinstance(table, Catalog):
         options: Any = {"catalog_name": side, **positions, **(own or {})}
-        return (from_astropy if hasattr(table, "colnames") else from_dataframe)(table, **options)
+        return as_catalog(table, **options)
     if own:
         raise ArgumentError(f"{side}_args is for a frame, and the {side} side is a catalog. Leave it out.")
     return table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,15 +11,19 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Column, Floats, Ints, contiguous, from_numpy, row_bytes, sum_by_key
+from hats_core import checks
+from hats_core.arrays import Column, Floats, Ints, contiguous, row_bytes, sum_by_key
 from hats_core.convert.angles import radius_in_arcsec
-from hats_core.convert.frames import to_table
+from hats_core.convert.axes import Axis
+from hats_core.convert.frames import to_numpy_frame, to_table
 from hats_core.convert.from_astropy import from_astropy_table, sky_coord_columns
+from hats_core.convert.streams import read_stream
 from hats_core.dataset.leaves import LeafReader
 from hats_core.errors import ArgumentError, DataError, require_columns
 from hats_core.format.properties import Properties
 from hats_core.format.provenance import checked_properties
 from hats_core.format.voparquet import field_meaning
+from hats_core.keys import is_text
 from hats_core.positions import find_position_columns, position_frame
 from hats_core.query.api.origin import Margin, Origin
 from hats_core.query.catalog import Catalog
@@ -37,6 +42,8 @@ from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges, sorted_keys_within
 if TYPE_CHECKING:
     import pandas as pd
 
+_MEAN_OVER_LEAST_WIDTH = 1.6  # of the HEALPix cells of one order, as the hats package reckons it
+
 
 class MemoryOptions(TypedDict, total=False):
     ra_column: str | None
@@ -49,19 +56,25 @@ class MemoryOptions(TypedDict, total=False):
     partition_rows: int | None
     partition_bytes: int | None
     margin_threshold: Any
+    margin_order: int
+    should_generate_moc: bool
+    moc_max_order: int
+    use_pyarrow_types: bool
     schema: pa.Schema | None
     addl_hats_properties: Mapping[str, Any] | None
 
 
-def from_dataframe(dataframe: pd.DataFrame | pa.Table, **options: Unpack[MemoryOptions]) -> Catalog:
-    """Make a catalog of a pandas frame or an Arrow table, ready to search, match or write.
+def from_dataframe(dataframe: pd.DataFrame | pa.Table | Any, **options: Unpack[MemoryOptions]) -> Catalog:
+    """Make a catalog of a pandas frame, an Arrow table or any Arrow stream, ready to search, match or write.
 
     Parameters
     ----------
     dataframe
-        A named index becomes a column; an unnamed one is dropped.
+        Such as a frame of pandas or Polars, or a result of DuckDB. A named index of pandas becomes a
+        column; an unnamed one is dropped.
     ra_column, dec_column : str, optional
-        Found by their names if left out. They are in degrees, unless their unit says otherwise.
+        Found by their names if left out. They are in degrees, unless their unit says otherwise, or are text
+        such as ``03:47:24.0`` and ``+24d07m``, as in an import.
     catalog_name, catalog_type : str, optional
         The name gives the default suffix in a match. The type is ``object``, ``source`` or ``map``.
     partition_rows, partition_bytes : int, optional
@@ -70,32 +83,51 @@ def from_dataframe(dataframe: pd.DataFrame | pa.Table, **options: Unpack[MemoryO
         As in an import.
     margin_threshold : float or None, default 5
         The width of the margin in arcseconds. Matches are complete whatever it is.
+    margin_order : int, optional
+        Instead, make the margin as wide as a cell of this order is at its narrowest.
+    should_generate_moc, moc_max_order : optional
+        The order of the cells in `moc`, if it is to be made of those that hold rows.
+    use_pyarrow_types : bool, default True
+        With False, results have the frame's own types, except where those cannot hold a null.
     schema : pyarrow.Schema, optional
         Types to cast the columns to.
     addl_hats_properties : mapping, optional
         Such as ``hats_frame``. These may also be given as arguments of their own.
+
+    Returns
+    -------
+    Catalog
+
+    Examples
+    --------
+    >>> targets = hats_core.from_dataframe(pandas.read_csv("targets.csv"), catalog_name="targets")
     """
-    if not isinstance(dataframe, pa.Table) and not hasattr(dataframe, "iloc"):
-        raise ArgumentError(
-            f"from_dataframe takes a pandas frame or an Arrow table, not {type(dataframe).__name__}."
-        )
-    table = dataframe if isinstance(dataframe, pa.Table) else to_table(dataframe)
-    return _catalog(table, "from_dataframe", _extra_properties(options, "from_dataframe"), options)
+    extra, is_frame = _extra_properties(options, "from_dataframe"), hasattr(dataframe, "iloc")
+    table = read_stream(to_table(dataframe) if is_frame else dataframe)
+    return _catalog(table, "from_dataframe", extra, options, dataframe if is_frame else None)
 
 
-def from_astropy(table: Any, **options: Unpack[MemoryOptions]) -> Catalog:
+def from_astropy(table: Any, *, flatten_tensors: bool = True, **options: Unpack[MemoryOptions]) -> Catalog:
     """Make a catalog of an astropy table, keeping units and descriptions. Options: as `from_dataframe`.
 
     Masked values become nulls. A `SkyCoord` column becomes the columns ``ra`` and ``dec``, in ICRS.
+    Cells of two or more dimensions become flat lists or, with ``flatten_tensors=False``, Arrow tensors.
     """
     if not hasattr(table, "colnames"):
         raise ArgumentError(f"from_astropy takes an astropy table, not {type(table).__name__}.")
     extra = _extra_properties(options, "from_astropy")
-    converted = from_astropy_table(table, extra.frame)
+    converted = from_astropy_table(table, extra.frame, flatten=flatten_tensors)
     pairs = list(sky_coord_columns(table, extra.frame).values())
     if len(pairs) == 1 and not options.get("ra_column") and not options.get("dec_column"):
         options["ra_column"], options["dec_column"] = pairs[0]
     return _catalog(converted, "from_astropy", extra, options)
+
+
+def as_catalog(table: Any, **options: Unpack[MemoryOptions]) -> Catalog:
+    """A catalog as it is, or one of anything that `from_dataframe` or `from_astropy` takes."""
+    if isinstance(table, Catalog):
+        return table
+    return (from_astropy if hasattr(table, "colnames") else from_dataframe)(table, **options)
 
 
 def _extra_properties(options: Mapping[str, Any], where: str) -> Properties:
@@ -104,18 +136,22 @@ def _extra_properties(options: Mapping[str, Any], where: str) -> Properties:
     return checked_properties({**loose, **(options.get("addl_hats_properties") or {})})
 
 
-def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptions) -> Catalog:
-    table = _cast(table, options.get("schema")).replace_schema_metadata()
+def _catalog(
+    table: pa.Table, name: str, extra: Properties, options: MemoryOptions, frame: pd.DataFrame | None = None
+) -> Catalog:
+    frame_types = {} if options.get("use_pyarrow_types", True) else _frame_types(table, frame)
+    given = table = _cast(table, options.get("schema")).replace_schema_metadata()
     table = table.drop_columns([KEY_COLUMN] if KEY_COLUMN in table.column_names else [])
     ra, dec = find_position_columns(table.schema, options.get("ra_column"), options.get("dec_column"))
-    table = _in_degrees(_in_degrees(table, ra), dec)
+    sky_frame = extra.get("hats_frame") or position_frame(table.schema, ra, dec)
+    table = _in_degrees(table, Axis(ra, False, sky_frame in (None, "equatorial", "icrs")))
+    table = _in_degrees(table, Axis(dec, True, False))
     table = pa.Table.from_arrays(list(map(_with_null_fields, table.columns)), schema=table.schema)
     points = Points(*LeafReader(table.schema, (ra, dec), None).positions(table))
     if len(bad := np.flatnonzero(~points.valid)):
         raise DataError(
             f"{len(bad):,} rows have no valid position; the first is row {bad[0]}, "
-            f"with {ra}={points.ra[bad[0]]} "
-            f"and {dec}={points.dec[bad[0]]}. Drop or correct them."
+            f"with {ra}={given[ra][bad[0]]} and {dec}={given[dec][bad[0]]}. Drop or correct them."
         )
     kind = getattr(kind := options.get("catalog_type", "object"), "value", kind)
     if kind not in ("object", "source", "map"):
@@ -123,21 +159,48 @@ def _catalog(table: pa.Table, name: str, extra: Properties, options: MemoryOptio
     # Taken even if sorted already, so that a later change to the user's table does not reach the catalog.
     keys = healpix.radec_to_cells(*points)
     rows = Rows(table, keys, points).select(np.argsort(keys, kind="stable"))
-    source = Held(Shape(table.schema, position_columns=(ra, dec)), _tiled(rows, _tiling(options)))
+    tiling = _tiling(options)
+    source = Held(Shape(table.schema, position_columns=(ra, dec)), _tiled(rows, tiling))
     properties = extra.replace(
         name=options.get("catalog_name", name),
         product_type=kind,
         total_rows=len(table),
+        max_rows=None if tiling.by_bytes else tiling.threshold,
         ra_column=ra,
         dec_column=dec,
         healpix_column=KEY_COLUMN,
         healpix_order=KEY_ORDER,
-        frame=extra.get("hats_frame") or position_frame(table.schema, ra, dec),
+        frame=sky_frame,
     )
-    width = options.get("margin_threshold", 5.0)
-    arcsec = None if width is None or width == 0 else radius_in_arcsec(width, "margin_threshold")
-    margin = partial(_margin, source, properties, arcsec) if arcsec else None
-    return Catalog(source, Origin(source, properties, open_margin=margin), properties)
+    margin = partial(_margin, source, properties, arcsec) if (arcsec := _margin_arcsec(options)) else None
+    origin = Origin(
+        source, properties, open_margin=margin, moc_order=_moc_order(options), frame_types=frame_types
+    )
+    return Catalog(source, origin, properties)
+
+
+def _frame_types(table: pa.Table, frame: pd.DataFrame | None) -> dict[tuple[str, pa.DataType], Any]:
+    """The pandas types that the flat columns had, or would have."""
+    flat = [field for field in table.schema if not pa.types.is_nested(field.type)]
+    frame = to_numpy_frame(table.select([field.name for field in flat])) if frame is None else frame
+    dtypes = {str(name): dtype for name, dtype in frame.dtypes.items()}
+    return {(field.name, field.type): dtypes[field.name] for field in flat if field.name in dtypes}
+
+
+def _margin_arcsec(options: MemoryOptions) -> float | None:
+    if (order := options.get("margin_order", -1)) == -1:
+        width = options.get("margin_threshold", 5.0)
+        return None if width is None or width == 0 else radius_in_arcsec(width, "margin_threshold")
+    if options.get("margin_threshold") is not None:
+        raise ArgumentError("Give one of margin_threshold and margin_order, not both.")
+    cells = healpix.cell_count(checks.whole_number("margin_order", order, 0, KEY_ORDER))
+    return math.sqrt(4 * math.pi / cells) / _MEAN_OVER_LEAST_WIDTH / healpix.ARCSEC
+
+
+def _moc_order(options: MemoryOptions) -> int | None:
+    if not options.get("should_generate_moc", "moc_max_order" in options):
+        return None
+    return checks.whole_number("moc_max_order", options.get("moc_max_order", 10), 0, KEY_ORDER)
 
 
 def _cast(table: pa.Table, schema: pa.Schema | None) -> pa.Table:
@@ -160,22 +223,17 @@ def _with_null_fields(column: pa.ChunkedArray) -> Column:
     return pa.StructArray.from_arrays(whole.flatten(), fields=list(whole.type), mask=whole.is_null())
 
 
-def _in_degrees(table: pa.Table, name: str) -> pa.Table:
-    field = table.field(name)
-    if not any(test(field.type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_null)):
-        raise DataError(f"The column {name!r} holds {field.type}, not numbers. Convert it to degrees first.")
-    unit = field_meaning(field).get("unit", "deg")
-    if unit.lower() in ("deg", "degree", "degrees"):
+def _in_degrees(table: pa.Table, axis: Axis) -> pa.Table:
+    field = table.field(axis.name)
+    axis.check_type(field.type, "the table")
+    scale, unit = axis.scale(field, "the table"), field_meaning(field).get("unit", "").strip("- ")
+    if unit and not scale:
+        raise DataError(f"The column {axis.name!r} is in {unit}, which is no angle. Correct its unit.")
+    if scale in (None, 1) and not is_text(field.type) and not pa.types.is_decimal(field.type):
         return table
-    from astropy.units import Unit
-
-    try:
-        scale = Unit({"h": "hourangle"}.get(unit, unit)).to("deg")
-    except ValueError:
-        raise DataError(f"The column {name!r} is in {unit}, which is no angle. Correct its unit.") from None
-    degrees = table[name].cast(pa.float64()).to_numpy() * scale
-    field = pa.field(name, pa.float64(), metadata={**field.metadata, b"unit": b"deg"})
-    return table.set_column(table.column_names.index(name), field, from_numpy(degrees))
+    degrees, _ = axis.in_degrees(contiguous(table[axis.name]), scale, None)
+    field = pa.field(axis.name, pa.float64(), metadata={**(field.metadata or {}), b"unit": b"deg"})
+    return table.set_column(table.column_names.index(axis.name), field, degrees)
 
 
 def _tiling(options: MemoryOptions) -> Tiling:

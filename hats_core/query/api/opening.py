@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,8 @@ def open_catalog(
     search_filter: AbstractSearch | None = None,
     filters: Sequence[Any] | None = None,
     error_empty_filter: bool = True,
+    path_generator: Callable[..., PathLike] | None = None,
+    show_statistics: bool = False,
     storage_options: StorageOptions | None = None,
     version: int | None = None,
     cache: str | os.PathLike[str] | None = None,
@@ -58,6 +61,11 @@ def open_catalog(
         name columns that are not selected.
     error_empty_filter
         Whether it is an error if `search_filter` touches no partition.
+    path_generator
+        For an archive that keeps its leaves elsewhere. ``path_generator(folder, pixel, None, suffix)`` gives
+        the file of a tile, of the catalog or of its margin.
+    show_statistics
+        Give each column's least and greatest value in the catalog's description.
     storage_options
         For fsspec. They go to the store of `path` alone.
     version
@@ -68,15 +76,24 @@ def open_catalog(
         the same. By default nothing is kept.
     cache_size
         The most that the cache holds, in bytes or as text. By default ``"10GB"``.
+
+    Returns
+    -------
+    Catalog
+
+    Examples
+    --------
+    >>> gaia = hats_core.open_catalog("https://example.org/gaia", columns=["parallax"], cache="~/.cache/hats")
     """
     refuse_unknown(refused, ["margin_cache", "columns", "search_filter", "storage_options"], "open_catalog")
     stored = open_stored(locate_catalog(path, storage_options, cache, cache_size), version=version)
     collection, table = (stored, stored.main) if isinstance(stored, StoredCollection) else (None, stored)
+    if path_generator is not None:
+        table = replace(table, path_generator=path_generator)
     source = IndexScan(table) if table.kind == "index" else Scan(table)
     _ = source.tiles  # a damaged list is reported now
-    origin = Origin(
-        source, table.properties, table, collection, _margin_opener(table, collection, margin_cache)
-    )
+    margin = _margin_opener(table, collection, margin_cache)
+    origin = Origin(source, table.properties, table, collection, margin, shows_statistics=show_statistics)
     plan: Plan = source
     if filters is not None:
         plan = filter_plan(plan, parse_filters(filters, visible_schema(plan.shape)))
@@ -123,4 +140,5 @@ def _margin_opener(
 
 
 def _open_margin(table: StoredTable, folder: Location, reference: str) -> Margin:
-    return stored_margin(table, open_beside(table, folder.resolve(reference)))
+    margin = open_beside(table, folder.resolve(reference))
+    return stored_margin(table, replace(margin, path_generator=table.path_generator))

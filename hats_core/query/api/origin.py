@@ -40,9 +40,9 @@ class Origin:
     is_counted: bool = True  #: whether the source knows its number of rows without reading them
     extensions: tuple[Properties, ...] = ()  #: those that have been loaded
     shows_statistics: bool = False  #: in the catalog's description
-    moc_order: int | None = None  #: of a table in memory
-    #: For a frame that keeps its own types, each column's type in Arrow and in pandas.
-    frame_types: Mapping[str, tuple[pa.DataType, Any]] = field(default_factory=dict)
+    moc_order: int | None = None  #: of a table in memory; with None its coverage is as coarse as is handy
+    #: For a frame that keeps its own types, those types, by each column's name and Arrow type.
+    frame_types: Mapping[tuple[str, pa.DataType], Any] = field(default_factory=dict)
 
     @cached_property
     def margin(self) -> Margin | None:

@@ -16,7 +16,7 @@ from hats_core.format import layout
 from hats_core.format.properties import Properties, words
 from hats_core.format.provenance import check_named_columns, checked_properties
 from hats_core.query.api.origin import Origin, beside
-from hats_core.query.join.pairing import DISTANCE_COLUMN
+from hats_core.query.join.matchers import DISTANCE_COLUMN
 from hats_core.query.plan.base import Plan
 from hats_core.query.runtime.running import RunOptions, refuse_unknown, with_keys
 from hats_core.query.runtime.writing import ResultSpec, write_result

@@ -132,12 +132,6 @@ class PartitionInfo:
         return len(self._tiles)
 
 
-def _to_path(location: Location) -> UPath:
-    from upath import UPath
-
-    return UPath(location.url, **({} if location.is_local else location.options))
-
-
 @dataclass(frozen=True)
 class CatalogStructure:
     """The value of `Catalog.hc_structure`: the metadata and the partitions, as the hats package names them.
@@ -158,7 +152,7 @@ class CatalogStructure:
     @property
     def catalog_path(self) -> UPath | None:
         table = self._catalog._origin.table
-        return _to_path(table.location) if table else None
+        return Location.to_upath(table.location) if table else None
 
     catalog_base_dir = catalog_path
 
@@ -208,7 +202,7 @@ class CatalogStructure:
         if not origin.table:
             raise ArgumentError(f"{self.catalog_name} is not stored, so it has no files. Write it first.")
         tiles = origin.source.tiles_in(self._catalog._tiles.ranges)
-        return [_to_path(file) for tile in tiles for file in origin.table.leaf_files(tile)]
+        return [Location.to_upath(file) for tile in tiles for file in origin.table.leaf_files(tile)]
 
     def read_pixel_to_pandas(self, pixel: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
         return to_frame(self._catalog.read_partition(pixel, columns))
@@ -284,11 +278,11 @@ class CollectionStructure:
     main_catalog: CatalogStructure
 
     def _path(self, reference: str | None) -> UPath | None:
-        return _to_path(self._stored.location.resolve(reference)) if reference else None
+        return Location.to_upath(self._stored.location.resolve(reference)) if reference else None
 
     @property
     def collection_path(self) -> UPath:
-        return _to_path(self._stored.location)
+        return Location.to_upath(self._stored.location)
 
     @property
     def collection_properties(self) -> Properties:
@@ -335,7 +329,7 @@ class CollectionStructure:
         extensions = self._stored.properties.extensions
         if extension_alias not in extensions:
             raise ArgumentError(f"The collection has no extension {extension_alias!r}. See all_extensions.")
-        return _to_path(self._stored.location.resolve(extensions[extension_alias]))
+        return Location.to_upath(self._stored.location.resolve(extensions[extension_alias]))
 
     def get_margin_thresholds(self) -> dict[str, float]:
         margins = zip(self._stored.properties.margins, self._stored.margins, strict=True)

@@ -23,6 +23,7 @@ from hats_core.query.plan.alignment import PlanNode
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.expressions import Assign, Query
 from hats_core.query.plan.reductions import resolve_reductions
+from hats_core.query.plan.skipping import recorded_range
 from hats_core.query.plan.steps import Rename, Select, WholeTiles, Within
 from hats_core.query.runtime import cell_maps
 from hats_core.query.runtime.aggregation import ROWS, Aggregation, Measure
@@ -114,12 +115,8 @@ class Summaries:
 
     def _stored_extremes(self, plan: Plan, nodes: Sequence[Node]) -> list[np.ndarray] | None:
         """Of a whole stored column, from its statistics."""
-        node, table = nodes[0], self.origin.table
-        if not (
-            table and len(nodes) == 1 and isinstance(node, Reference) and self.origin.keeps_all_rows(plan)
-        ):
-            return None
-        found = table.column_range(plan.stored_name(node.path) or node.path)
+        node = nodes[0]
+        found = recorded_range(plan, node.path) if len(nodes) == 1 and isinstance(node, Reference) else None
         if not found or not all(each.is_valid and each.type == node.type for each in found):
             return None
         extremes = np.concatenate([to_numpy(pa.repeat(each, 1)) for each in found])

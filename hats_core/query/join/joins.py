@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Column, Ints, contiguous, to_numpy
+from hats_core.arrays import Column, Ints, to_numpy
 from hats_core.errors import ArgumentError
+from hats_core.keys import common_key_type, find_keys, normalize_keys
 from hats_core.query.join.matches import rows_near
 from hats_core.query.join.pairing import Pairing, Partners, PartnerSearch
 from hats_core.query.plan.base import Plan, Request, Step
@@ -27,23 +28,6 @@ from hats_core.sky.ranges import (
     pixel_to_ranges,
     spread,
 )
-
-
-def common_type(left: pa.Field, right: pa.Field) -> pa.DataType:
-    """The type in which the keys of both sides can be compared exactly."""
-    kinds = [f.type.value_type if pa.types.is_dictionary(f.type) else f.type for f in (left, right)]
-    if kinds[0] == kinds[1] and not pa.types.is_nested(kinds[0]):
-        return kinds[0]
-    if all(map(pa.types.is_integer, kinds)):
-        return pa.decimal128(20) if pa.uint64() in kinds else pa.int64()
-    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
-        return pa.float64()
-    if all(kind in (pa.string(), pa.large_string()) for kind in kinds):
-        return pa.large_string()
-    raise ArgumentError(
-        f"{left.name!r} holds {left.type} and {right.name!r} holds {right.type}, which cannot be joined. "
-        "Convert one with map_partitions."
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +49,6 @@ class Join(Pairing):
     left_on: str
     right_on: str
     links: Links | None
-
-    has_distance = False
 
     @abstractmethod
     def _candidates(self, search: PartnerSearch) -> Iterator[Rows]:
@@ -97,10 +79,10 @@ class Join(Pairing):
     @cached_property
     def key_type(self) -> pa.DataType:
         plan, name = self.seeker
-        return common_type(plan.shape.schema.field(name), self.right.shape.schema.field(self.right_on))
+        return common_key_type(plan.shape.schema.field(name), self.right.shape.schema.field(self.right_on))
 
     def _link_type(self, links: Links) -> pa.DataType:
-        return common_type(
+        return common_key_type(
             self.left.shape.schema.field(self.left_on), links.shape.schema.field(links.left_key)
         )
 
@@ -112,6 +94,10 @@ class Join(Pairing):
 
     def _left_request(self, request: Request) -> Request:
         return request.also([self.left_on])
+
+    def _right_request(self, request: Request) -> Request:
+        ranges = self._right_ranges(self.tiles_in(request.ranges))
+        return replace(request.also([self.right_on]), ranges=ranges)
 
     def _partners(self, search: PartnerSearch) -> Partners | None:
         search = search._replace(columns=tuple(dict.fromkeys([*search.columns, self.right_on])))
@@ -132,26 +118,15 @@ class Join(Pairing):
         return Partners(first.left, second.right.with_table(table), second.arcsec)
 
 
-def comparable(keys: Column, kind: pa.DataType) -> pa.Array:
-    try:
-        return contiguous(keys.cast(kind))
-    except pa.ArrowInvalid:
-        raise ArgumentError(
-            "One side's keys are floats, which cannot tell the other's long ids apart. Keep ids as integers."
-        ) from None
-
-
 def _equal_keys(
     search: PartnerSearch, keys: Column, candidates: Iterator[Rows], name: str, kind: pa.DataType
 ) -> Partners | None:
     """For each key, the candidates that have it in the named column."""
-    encoded = pc.dictionary_encode(comparable(keys, kind))
+    encoded = pc.dictionary_encode(normalize_keys(keys, kind))
     left_codes = _codes(encoded.indices, len(encoded.dictionary))
     found: Partners | None = None
     for near in candidates:
-        codes = _codes(
-            pc.index_in(comparable(near.table[name], kind), encoded.dictionary, skip_nulls=True), -1
-        )
+        codes = find_keys(near.table[name], encoded.dictionary)
         known = np.flatnonzero(codes >= 0)
         sizes = np.bincount(codes[known], minlength=len(encoded.dictionary) + 1)
         counts = sizes[left_codes]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Ints, Mask, from_numpy
+from hats_core.query.join.matchers import Matcher, NearestMatcher
 from hats_core.query.join.pairing import Pairing, Partners, PartnerSearch
 from hats_core.query.plan.base import Plan, Request, Shape
 from hats_core.query.plan.rows import Rows, batched, concatenate, interleaved, whole_keys
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.healpix import ARCSEC
-from hats_core.sky.matching import Limits, Points, TooManyPairs, find_pairs
+from hats_core.sky.matching import TooManyPairs
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
-from hats_core.sky.ranges import around_keys, around_ranges, intersect, joint_tiles
+from hats_core.sky.ranges import around_keys, around_ranges, intersect, joint_tiles, pixel_to_ranges
 
 OUTER_POSITION_COLUMNS = ("_ra", "_dec")
 
@@ -29,66 +30,121 @@ def rows_near(plan: Plan, search: PartnerSearch, arcsec: float) -> Iterator[Rows
     return batched(plan.read(request, search.workspace), search.workspace.chunk_bytes)
 
 
-def _with_rivals(plan: Plan, search: PartnerSearch, arcsec: float) -> tuple[Points, Ints]:
-    """The positions of some rows and of the others near them, in sky order, and where the first are."""
-    own = search.rows.only((), positions=True)
+def _with_rivals(plan: Plan, search: PartnerSearch, arcsec: float) -> tuple[Rows, Ints]:
+    """Some rows and the others near them, in sky order, and where the first are."""
+    own = search.rows.only(search.columns, positions=True)
     others = [
-        near.select(own.keys[np.minimum(np.searchsorted(own.keys, near.keys), len(own) - 1)] != near.keys)
-        for near in rows_near(plan, search._replace(columns=()), arcsec)
+        near.only(search.columns, positions=True).select(
+            own.keys[np.minimum(np.searchsorted(own.keys, near.keys), len(own) - 1)] != near.keys
+        )
+        for near in rows_near(plan, search, arcsec)
     ]
     together = concatenate([own, *others])
     order = np.argsort(together.keys, kind="stable")
-    return together.positions.select(order), np.flatnonzero(order < len(own))
+    return together.select(order), np.flatnonzero(order < len(own))
+
+
+def _as_one(parts: Iterable[Rows]) -> Iterator[Rows]:
+    if held := list(parts):
+        yield concatenate(held)
 
 
 @dataclass(frozen=True, eq=False)
 class Match(Pairing):
-    """An inner or a left match."""
+    """An inner, a left or an anti match. It gives its matcher every row within the radius, in any tile."""
 
-    limits: Limits
+    matcher: Matcher
     one_to_one: bool
 
-    has_distance = True
+    @property
+    def _arcsec(self) -> float:
+        return self.matcher.limits.arcsec
+
+    @cached_property
+    def _partner_schema(self) -> pa.Schema:
+        fields = [] if self.how == "anti" else [*self.right.shape.schema, *self.matcher.schema]
+        return pa.schema(field.with_nullable(True) for field in fields)
 
     @cached_property
     def cover(self) -> Ints:
         if self.how != "inner":
             return self.left.cover
-        return intersect(self.left.cover, around_ranges(self.right.cover, self.limits.arcsec * ARCSEC))
+        if self.matcher.needs_whole_tiles:
+            near = around_ranges(merge_ranges(self.right.tiles.ranges), self._arcsec * ARCSEC)
+            return intersect(self.left.cover, merge_ranges(self.left.tiles_in(near).ranges))
+        return intersect(self.left.cover, around_ranges(self.right.cover, self._arcsec * ARCSEC))
 
     def inputs(self, tiles: Tiles) -> dict[str, tuple[Plan, Ints]]:
-        own = merge_ranges(tiles.ranges)
-        near = around_ranges(own, 2 * self.limits.arcsec * ARCSEC)
+        own = cells = merge_ranges(tiles.ranges)
+        if self.matcher.needs_whole_tiles:
+            cells = merge_ranges(Tiles.of(map(self.matcher.right_cell, tiles)).ranges)
+        near = around_ranges(cells, 2 * self._arcsec * ARCSEC)
         return {
             "left": (self.left, near if self.one_to_one or self.how == "outer" else own),
             "right": (self.right, near),
         }
 
+    def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        if not self.matcher.needs_whole_tiles:
+            return super()._tile_rows(tile, request, workspace)
+        # What such a matcher finds may depend on any row, so a later step must not narrow what it sees.
+        whole = Request(pixel_to_ranges(tile), request.columns, request.positions, shared=request.shared)
+        return (rows.within(request.ranges) for rows in super()._tile_rows(tile, whole, workspace))
+
     def _left_request(self, request: Request) -> Request:
         if self.one_to_one:  # a row that a later step drops is a rival all the same
             request = replace(request, conditions=(), shared=True)
-        return replace(request, positions=True)
+        return replace(request.also(self.matcher.columns[0]), positions=True)
+
+    def _right_request(self, request: Request) -> Request:
+        near = around_ranges(request.ranges, self._arcsec * ARCSEC)
+        return replace(request.also(self.matcher.columns[1]), ranges=near, positions=True)
+
+    def _left_chunks(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        chunks = super()._left_chunks(request, workspace)
+        return _as_one(chunks) if self.matcher.needs_whole_tiles else chunks
+
+    def _right_chunks(self, search: PartnerSearch) -> Iterator[Rows]:
+        search = search._replace(columns=tuple(dict.fromkeys([*search.columns, *self.matcher.columns[1]])))
+        if not self.matcher.needs_whole_tiles:
+            return rows_near(self.right, search, self._arcsec)
+        cell = self.matcher.right_cell(search.tile)
+        ranges = around_ranges(pixel_to_ranges(cell), self._arcsec * ARCSEC)
+        request = Request(ranges, search.columns, positions=True, around=(cell, self._arcsec), shared=True)
+        return _as_one(self.right.read(request, search.workspace))
 
     def _partners(self, search: PartnerSearch) -> Partners | None:
         found: Partners | None = None
-        for near in rows_near(self.right, search, self.limits.arcsec):
-            limits = self.limits._replace(most_pairs=search.most_pairs(near))
-            pairs = find_pairs(search.rows.positions, near.positions, limits)
-            near = near if self.one_to_one else replace(near, points=None)
-            more = Partners(pairs.left, near.select(pairs.right), pairs.arcsec)
-            found = found.plus(more, limits.neighbours) if found else more
-            if len(found.left) > limits.most_pairs:
+        for near in self._right_chunks(search):
+            most_pairs = np.inf if self.matcher.needs_whole_tiles else search.most_pairs(near)
+            pairs, added = self.matcher.find(search.rows, near, search.tile, most_pairs)
+            near = near if self.one_to_one else near.only(search.columns, positions=False)
+            rights = near.select(pairs.right)
+            names = [*rights.table.column_names, *self.matcher.schema.names] if self.how != "anti" else []
+            if names:
+                rights = rights.with_table(pa.Table.from_arrays([*rights.table.columns, *added], names))
+            more = Partners(pairs.left, rights, pairs.arcsec)
+            found = found.plus(more, self.matcher.limits.neighbours) if found else more
+            if len(found.left) > most_pairs:
                 raise TooManyPairs
-        if found and self.one_to_one:
-            lefts, own = _with_rivals(self.left, search, 2 * self.limits.arcsec)
-            back = find_pairs(found.right.positions, lefts, self.limits)
-            return found.select(back.left[back.right == own[found.left[back.left]]])
-        return found
+        return self._mutual(found, search) if found and self.one_to_one else found
+
+    def _mutual(self, found: Partners, search: PartnerSearch) -> Partners:
+        """The pairs in which the left row is also the right row's nearest."""
+        assert isinstance(self.matcher, NearestMatcher)
+        search = search._replace(columns=self.matcher.columns[0])
+        lefts, own = _with_rivals(self.left, search, 2 * self._arcsec)
+        back = self.matcher.reversed().find(found.right, lefts, search.tile).pairs
+        return found.select(back.left[back.right == own[found.left[back.left]]])
 
     def count(self, ranges: Ints, *, surely: bool) -> int:
+        is_single = surely or self.nest or self.how == "anti"
         return super().count(ranges, surely=surely) * (
-            1 if surely or self.nest else self.limits.neighbours or 1
+            1 if is_single else self.matcher.limits.neighbours or 1
         )
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        return super().row_bytes(columns) + 8 * len(self.matcher.schema) * (self.how != "anti")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,25 +188,27 @@ class OuterMatch(Match):
         return rows.with_table(pa.Table.from_arrays(columns, schema=schema))
 
     def _unchosen(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
-        request = replace(request, columns=self._sides(request.columns)[1], around=(tile, 0))
+        columns = self._sides(request.columns)[1]
+        request = replace(request, columns=columns, around=(tile, 0)).also(self.matcher.columns[1])
         for rows in whole_keys(batched(self.right.read(request, workspace), workspace.chunk_bytes // 2)):
-            yield rows.select(~self._chosen(PartnerSearch(rows, tile, (), workspace)))
+            yield rows.select(~self._chosen(PartnerSearch(rows, tile, self.matcher.columns[1], workspace)))
 
     def _chosen(self, search: PartnerSearch) -> Mask:
         """Which of some right rows are in a pair. That depends on the rows up to two radii away."""
-        near = list(rows_near(self.left, search, self.limits.arcsec))
-        chosen = np.zeros(len(search.rows), bool)
+        matcher, tile, chosen = self.matcher, search.tile, np.zeros(len(search.rows), bool)
+        near = list(rows_near(self.left, search._replace(columns=matcher.columns[0]), self._arcsec))
         if not near:
             return chosen
-        lefts = concatenate(near).positions
-        back = find_pairs(search.rows.positions, lefts, self.limits._replace(neighbours=1))
-        if self.limits.neighbours is None:
-            chosen[back.left] = True
+        lefts = concatenate(near)
+        if isinstance(matcher, NearestMatcher) and matcher.limits.neighbours is None:
+            chosen[matcher.reversed().find(search.rows, lefts, tile).pairs.left] = True
             return chosen
-        rights, own = _with_rivals(self.right, search, 2 * self.limits.arcsec)
+        rights, own = _with_rivals(self.right, search, 2 * self._arcsec)
         if not self.one_to_one:
-            return np.isin(own, find_pairs(lefts, rights, self.limits).right, kind="table")
-        forth = find_pairs(lefts.select(back.right), rights, self.limits)
+            return np.isin(own, matcher.find(lefts, rights, tile).pairs.right, kind="table")
+        assert isinstance(matcher, NearestMatcher)
+        back = matcher.reversed().find(search.rows, lefts, tile).pairs
+        forth = matcher.find(lefts.select(back.right), rights, tile).pairs
         mine = back.left[forth.left]
         chosen[mine[own[mine] == forth.right]] = True
         return chosen

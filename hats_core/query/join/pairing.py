@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +22,12 @@ from hats_core.sky.matching import Pairs, TooManyPairs
 from hats_core.sky.pixels import Pixel, Tiles
 from hats_core.sky.ranges import finer_tiles, intersect, pixel_to_ranges
 
-DISTANCE_COLUMN = "_dist_arcsec"
-
 
 class Partners(NamedTuple):
-    """For each pair, in order of the left rows: the left row's number, the right row and the separation."""
+    """For each pair, in order of the left rows: the left row's number, the right row and the separation.
+
+    The right rows also have any columns that belong to the pair, such as its distance.
+    """
 
     left: Ints
     right: Rows
@@ -67,8 +68,6 @@ class Pairing(Plan):
     how: str
     nest: str | None
 
-    has_distance: ClassVar[bool]
-
     @abstractmethod
     def _partners(self, search: PartnerSearch) -> Partners | None:
         """Raises `TooManyPairs` to be given fewer rows."""
@@ -77,10 +76,14 @@ class Pairing(Plan):
     def _left_request(self, request: Request) -> Request:
         """The request, with whatever else is needed of the left rows to find their partners."""
 
+    @abstractmethod
+    def _right_request(self, request: Request) -> Request:
+        """The request, widened to all that may be needed of the right rows for left rows in its ranges."""
+
     @cached_property
+    @abstractmethod
     def _partner_schema(self) -> pa.Schema:
-        fields = [*self.right.shape.schema, *[pa.field(DISTANCE_COLUMN, pa.float64())] * self.has_distance]
-        return pa.schema(field.with_nullable(True) for field in fields)
+        """The columns that a left row gains."""
 
     @cached_property
     def shape(self) -> Shape:
@@ -106,8 +109,18 @@ class Pairing(Plan):
         if self.nest:
             wanted = self._partner_schema.names if self.nest in self.shape.columns_of(paths) else []
         else:
-            wanted = self.shape.columns_of(paths)
+            wanted = [name for name in self.shape.columns_of(paths) if name not in lefts]
         return left, tuple(name for name in wanted if name in rights)
+
+    def _left_part(self, request: Request) -> Request:
+        names = set(self.left.shape.schema.names)
+        conditions = tuple(each for each in request.conditions if set(each.columns) <= names)
+        return Request(request.ranges, self._sides(request.columns)[0], request.positions, conditions)
+
+    def side_requests(self, request: Request) -> list[tuple[Plan, Request]]:
+        """About the most that is asked of the two sides, judged without any of their rows."""
+        right = self._right_request(Request(request.ranges, self._sides(request.columns)[1]))
+        return [(self.left, self._left_request(self._left_part(request))), (self.right, right)]
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
         for tile in self.tiles_in(request.ranges):
@@ -117,18 +130,9 @@ class Pairing(Plan):
 
     def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
         left_columns, right_columns = self._sides(request.columns)
-        wanted = Request(
-            request.ranges,
-            left_columns,
-            request.positions,
-            tuple(
-                each for each in request.conditions if set(each.columns) <= set(self.left.shape.schema.names)
-            ),
-            shared=request.shared or tile not in self.left.tiles,
-        )
-        chunks = batched(self.left.read(self._left_request(wanted), workspace), workspace.chunk_bytes // 2)
+        wanted = replace(self._left_part(request), shared=request.shared or tile not in self.left.tiles)
         step = 1 << 30
-        for chunk in whole_keys(chunks):
+        for chunk in self._left_chunks(self._left_request(wanted), workspace):
             while len(chunk):
                 end = int(np.searchsorted(chunk.keys, chunk.keys[min(step, len(chunk)) - 1], side="right"))
                 if end == len(chunk) and step < end:  # the last key has many rows, and is best left alone
@@ -144,6 +148,9 @@ class Pairing(Plan):
                     rows = rows.only(self.left.shape.columns_of(left_columns), positions=request.positions)
                     yield self._assembled(rows, partners, self.shape.columns_of(request.columns))
 
+    def _left_chunks(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        return whole_keys(batched(self.left.read(request, workspace), workspace.chunk_bytes // 2))
+
     def _assembled(self, rows: Rows, partners: Partners | None, wanted: Sequence[str]) -> Rows:
         """The left rows with the wanted columns of their partners."""
         schema = self._partner_schema
@@ -152,13 +159,7 @@ class Pairing(Plan):
         if partners is None:
             owners, columns = np.empty(0, np.int64), [pa.nulls(0, field.type) for field in fields]
         else:
-            owners, table = partners.left, partners.right.table
-            columns = [
-                from_numpy(partners.arcsec)
-                if self.has_distance and f.name == DISTANCE_COLUMN
-                else table[f.name]
-                for f in fields
-            ]
+            owners, columns = partners.left, [partners.right.table[field.name] for field in fields]
         if self.nest:
             counts = np.bincount(owners, minlength=len(rows))
             if self.how == "inner":
@@ -166,10 +167,12 @@ class Pairing(Plan):
             if fields:
                 table, nest = pa.Table.from_arrays(columns, names=names), self.shape.schema.field(self.nest)
                 fields, columns = [nest], [pack(table, counts, nest.type)]
+        elif self.how == "anti":
+            rows = rows.select(np.bincount(owners, minlength=len(rows)) == 0)
         elif self.how == "inner":
             rows = rows.select(owners)
         else:
-            rows, columns = _with_the_unpaired(rows, owners, columns)
+            rows, columns = with_the_unpaired(rows, owners, columns)
         schema = pa.schema([*rows.table.schema, *fields])
         return rows.with_table(pa.Table.from_arrays([*rows.table.columns, *columns], schema=schema))
 
@@ -177,20 +180,20 @@ class Pairing(Plan):
         """As if each left row had one partner."""
         return (
             0
-            if surely and self.how == "inner"
+            if surely and self.how in ("inner", "anti")
             else self.left.count(intersect(ranges, self.cover), surely=surely)
         )
 
     def row_bytes(self, columns: Sequence[str]) -> float:
         left, right = self._sides(columns)
-        return self.left.row_bytes(left) + self.right.row_bytes(right) + 8 * self.has_distance
+        return self.left.row_bytes(left) + self.right.row_bytes(right)
 
     def stored_name(self, column: str) -> str | None:
         is_left = self.shape.column_of(column) in self.left.shape.schema.names
         return self.left.stored_name(column) if is_left and self.how != "outer" else None
 
 
-def _with_the_unpaired(rows: Rows, owners: Ints, columns: list[pa.Array]) -> tuple[Rows, list[pa.Array]]:
+def with_the_unpaired(rows: Rows, owners: Ints, columns: list[pa.Array]) -> tuple[Rows, list[pa.Array]]:
     """Each row once for each partner, or once with nulls. Types stay, so no id passes through a float."""
     counts = np.bincount(owners, minlength=len(rows))
     repeats = np.maximum(counts, 1)

@@ -15,7 +15,7 @@ from hats_core.errors import LimitError
 from hats_core.execution import format_size
 from hats_core.expression import Node, evaluate
 from hats_core.expression.reductions import Partial, finish_reduction, merge_partials, reduce_chunk
-from hats_core.expression.tree import Constant, Reduction
+from hats_core.expression.tree import Constant, Reduction, Reference
 from hats_core.query.plan.base import Plan, Request, Shape
 from hats_core.query.plan.rows import Rows
 from hats_core.sky.healpix import KEY_COLUMN
@@ -60,6 +60,9 @@ def bind_reductions(node: Node, plan: Plan) -> Node:
 
 def resolve_reductions(nodes: Sequence[Node], run: QueryRun) -> list[Node]:
     """The nodes with values for their reductions, at the cost of one pass over each source."""
+    for each in (each for node in nodes for each in node.reductions if each not in _KNOWN):
+        if (extreme := _recorded_extreme(each)) is not None:
+            _KNOWN[each] = extreme
     unknown = [each for node in nodes for each in node.reductions if each not in _KNOWN]
     for source in dict.fromkeys(each.source for each in unknown):
         own = [each for each in dict.fromkeys(unknown) if each.source is source]
@@ -69,6 +72,19 @@ def resolve_reductions(nodes: Sequence[Node], run: QueryRun) -> list[Node]:
         node.rewrite(lambda leaf: Constant(leaf.type, _KNOWN[leaf]) if isinstance(leaf, Reduction) else leaf)
         for node in nodes
     ]
+
+
+def _recorded_extreme(reduction: Reduction) -> pa.Scalar | None:
+    """The least or greatest value of a whole stored column, if its table records it."""
+    from hats_core.query.plan.skipping import recorded_range  # that module knows every step
+
+    column, plan = reduction.argument, reduction.source
+    if reduction.function not in ("min", "max") or not isinstance(column, Reference):
+        return None
+    assert isinstance(plan, Plan)
+    found = recorded_range(plan, column.path) if column.path != KEY_COLUMN else None
+    extreme = found[reduction.function == "max"] if found else None
+    return extreme if extreme is not None and extreme.is_valid and extreme.type == reduction.type else None
 
 
 def reduce_plan(reductions: Sequence[Reduction], run: QueryRun) -> list[Partial]:

@@ -94,12 +94,6 @@ def _find_whole_table(plan: Plan) -> Scan | None:
     return plan if isinstance(plan, Scan) and plan.table.properties.has_leaves else None
 
 
-def recorded_rows(plan: Plan) -> int | None:
-    """A plan's number of rows, if a manifest gives it."""
-    rows = scan.table.tile_rows() if (scan := _find_whole_table(plan)) else None
-    return None if rows is None else int(rows.sum())
-
-
 def recorded_range(plan: Plan, path: str) -> tuple[pa.Scalar, pa.Scalar] | None:
     """The least and greatest value of a column or `nest.field`, nulls and NaN aside, if they are recorded.
 

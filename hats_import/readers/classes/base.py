@@ -12,14 +12,14 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from hats_core.arrays import contiguous
-from hats_core.errors import ArgumentError, DataError, HatsWarning, NotFoundError, require_columns
+from hats_core.convert.text_values import Inference, parse
+from hats_core.errors import ArgumentError, DataError, HatsWarning, NotFoundError, RowError, require_columns
 from hats_core.format.voparquet import field_meaning
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
 from hats_import.readers import limits
 from hats_import.readers.meaning import with_meanings
-from hats_import.readers.source import MALFORMED, InputFile, ReadHints, RowError
+from hats_import.readers.source import MALFORMED, InputFile, ReadHints
 from hats_import.readers.streams import Stream
-from hats_import.readers.text.values import Inference, parse
 
 DEFAULT_ROWS = 500_000
 _READ_BYTES = 64 << 20  # how much the `read` methods decode at a time
@@ -106,12 +106,7 @@ def find_file(path: PathLike, options: StorageOptions | None = None) -> tuple[Lo
 
 
 def path_object(location: Location) -> Any:
-    if location.is_local:
-        return Path(location.url)
-    from upath import UPath
-
-    is_escaped = location.is_web and "%" in location.url and " " not in location.url  # as a signature is
-    return UPath(location.url, **{**({"encoded": True} if is_escaped else {}), **location.options})
+    return Path(location.url) if location.is_local else location.to_upath()
 
 
 def listed_paths(index: Location, options: StorageOptions | None) -> list[Location]:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from hats_core.arrays import contiguous
 from hats_core.convert.frames import to_numpy_frame
+from hats_core.convert.text_values import NULL_WORDS, Notation, null_where, strings
 from hats_core.errors import ArgumentError
 from hats_core.execution.digest import digest
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
@@ -32,7 +33,6 @@ from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.source import InputFile, ReadHints
 from hats_import.readers.streams import COMPRESSIONS, Stream
 from hats_import.readers.text.layout import SPACES, TextOptions
-from hats_import.readers.text.values import NULL_WORDS, Notation, null_where, strings
 from hats_import.readers.types.casts import arrow_type
 
 

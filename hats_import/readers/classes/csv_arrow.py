@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from hats_core.convert.text_values import Notation, null_where, strings
 from hats_core.execution.digest import digest
 from hats_core.storage import FileInfo, Location, PathLike
 from hats_import.readers.classes.base import (
@@ -27,7 +28,6 @@ from hats_import.readers.formats.parquet import read_schema_file
 from hats_import.readers.source import InputFile, ReadHints
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.layout import TextOptions
-from hats_import.readers.text.values import Notation, null_where, strings
 from hats_import.readers.types.casts import plain_type
 
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from hats_core.convert.frames import to_table
 from hats_core.convert.from_astropy import from_astropy_table
+from hats_core.convert.text_values import Notation
 from hats_core.errors import ArgumentError, DataError, HatsError
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.meaning import with_meanings
 from hats_import.readers.source import InputFile, Span
 from hats_import.readers.streams import Stream, undecodable
-from hats_import.readers.text.values import Notation
 
 Read = Callable[[Location], Iterable[Any]]
 

@@ -10,6 +10,7 @@ from itertools import islice
 
 import pyarrow as pa
 
+from hats_core.convert.text_values import NULL_WORDS, Notation
 from hats_core.errors import DataError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
@@ -22,7 +23,6 @@ from hats_import.readers.streams import PEEK_BYTES, Stream, undecodable
 from hats_import.readers.text.cells import DelimitedCutter
 from hats_import.readers.text.layout import TextLayout, TextOptions, find_layout, is_number, records
 from hats_import.readers.text.shortcut import Shortcut
-from hats_import.readers.text.values import NULL_WORDS, Notation
 
 _SAMPLE_BYTES = 32 << 10
 _NO_TEXT = {

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hats_core.convert.text_values import NAN_WORDS, NULL_WORDS
 from hats_core.errors import DataError
 from hats_core.export.values import NOTES_KEY
 from hats_import.readers import limits
 from hats_import.readers.meaning import astropy_header, astropy_meanings, make_field
-from hats_import.readers.text.values import NAN_WORDS, NULL_WORDS
 
 ECSV_NULL_WORDS = tuple(word for word in NULL_WORDS if word not in NAN_WORDS)
 

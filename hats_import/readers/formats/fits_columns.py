@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from hats_core.arrays import from_numpy, to_numpy
 from hats_core.convert.columns import gather_cells
+from hats_core.convert.text_values import Notation, bytes_of, null_where, numbers_of, parse, strings
 from hats_import.readers.formats.fits_header import FitsHeader
-from hats_import.readers.text.values import Notation, bytes_of, null_where, numbers_of, parse, strings
 
 _STORED = {"L": "u1", "X": "u1", "B": "u1", "A": "u1", "I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8"}
 _STORED |= {"C": "c8", "M": "c16", "P": "u4", "Q": "i8"}

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from hats_core.convert.text_values import Notation
 from hats_core.errors import DataError
 from hats_import.readers import limits
 from hats_import.readers.formats.lines import LineFile, estimate_rows
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.fixed_width import FixedWidthCutter
-from hats_import.readers.text.values import Notation
 
 _FIRST_BYTES = 256 << 10
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from hats_core.convert.text_values import NULL_WORDS
 from hats_core.positions import named_pairs
 from hats_import.readers import limits
 from hats_import.readers.meaning import Meanings
 from hats_import.readers.tables import ListedTable
-from hats_import.readers.text.values import NULL_WORDS
 
 Record = dict[str, Any]
 _HEADER_KEYS = ("metadata", "fields", "columns", "info")  # beside `data`, as TAP, MAST and pandas write

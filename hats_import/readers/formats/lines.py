@@ -8,9 +8,9 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from hats_core.errors import DataError
+from hats_core.errors import DataError, RowError
 from hats_import.readers import limits
-from hats_import.readers.source import InputFile, MiscutError, RowError, Span, even_spans
+from hats_import.readers.source import InputFile, MiscutError, Span, even_spans
 from hats_import.readers.streams import Stream, undecodable
 from hats_import.readers.text.shortcut import Shortcut
 

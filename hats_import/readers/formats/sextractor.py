@@ -6,6 +6,7 @@ import re
 
 import pyarrow as pa
 
+from hats_core.convert.text_values import Notation
 from hats_core.errors import DataError
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
@@ -17,7 +18,6 @@ from hats_import.readers.source import ReadHints
 from hats_import.readers.streams import Stream
 from hats_import.readers.text.cells import DelimitedCutter
 from hats_import.readers.text.layout import SPACES, TextLayout, TextOptions
-from hats_import.readers.text.values import Notation
 
 # Comments that number the columns from 1, and then a row of numbers, where plain text would have names.
 SIGNATURE = (

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.convert.from_astropy import from_astropy_table
-from hats_core.errors import DataError, require_columns
+from hats_core.convert.text_values import Notation, null_where
+from hats_core.errors import DataError, RowError, require_columns
 from hats_core.storage import FileInfo, Location
 from hats_import.readers import limits
 from hats_import.readers.formats.exported import restore_exported
@@ -28,10 +29,9 @@ from hats_import.readers.formats.votable_outline import (
     read_outline,
 )
 from hats_import.readers.meaning import local_name, make_field, votable_meaning
-from hats_import.readers.source import InputFile, NotATableError, ReadHints, RowError, Span
+from hats_import.readers.source import InputFile, NotATableError, ReadHints, Span
 from hats_import.readers.streams import Stream
 from hats_import.readers.tables import ListedTable, choose_tables
-from hats_import.readers.text.values import Notation, null_where
 
 _TYPES = {"boolean": pa.bool_(), "bit": pa.bool_(), "unsignedByte": pa.uint8(), "short": pa.int16()}
 _TYPES |= {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}

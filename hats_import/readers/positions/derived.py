@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Floats, contiguous, from_numpy
+from hats_core.convert.axes import Axis
+from hats_core.convert.text_angles import floats_of, text_to_degrees
+from hats_core.convert.text_values import Notation, holds, null_where, without_null_words
+from hats_core.keys import is_text
 from hats_import.readers.meaning import make_field
 from hats_import.readers.positions.frames import StatedFrame
-from hats_import.readers.positions.placing import Axis
-from hats_import.readers.text.angles import floats_of, text_to_degrees
-from hats_import.readers.text.values import Notation, holds, null_where, without_null_words
-from hats_import.readers.types.widening import is_text
 
 # By the ending that CDS gives a part's label, how many of it make an hour or a degree.
 _PARTS_IN_WHOLE = {"m": 60, "dm": 600, "s": 3600, "ds": 36_000, "cs": 360_000}

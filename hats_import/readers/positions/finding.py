@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from hats_core.convert.axes import Axis
 from hats_core.errors import DataError, listed, require_columns
 from hats_core.format.voparquet import field_meaning
 from hats_core.positions import find_position_columns, named_pairs, position_candidates, position_frame
@@ -23,7 +24,6 @@ from hats_import.readers.positions.derived import (
     find_angles_in_parts,
 )
 from hats_import.readers.positions.frames import StatedFrame
-from hats_import.readers.positions.placing import Axis
 from hats_import.readers.source import InputFile
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.types.casts import plain_type

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from hats_core.arrays import Mask, contiguous, from_numpy, take
+from hats_core.convert.text_values import bytes_of, holds, null_where, strings
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.layout import SPACES, UNNAMED, TextLayout, TextOptions
 from hats_import.readers.text.quotes import Quoting, quoting_of, with_strays_quoted
 from hats_import.readers.text.scanning import STRIDE_BYTES, is_among
 from hats_import.readers.text.shortcut import Shortcut
-from hats_import.readers.text.values import bytes_of, holds, null_where, strings
 
 _STRIDE_BYTES_PER_COLUMN = 4 << 10
 _END = "\x00end"

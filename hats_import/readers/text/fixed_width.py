@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Mask, from_numpy, to_numpy
+from hats_core.convert.text_values import bytes_of, holds, null_where, strings
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.scanning import STRIDE_BYTES, places
 from hats_import.readers.text.shortcut import Shortcut
-from hats_import.readers.text.values import bytes_of, holds, null_where, strings
 
 _SPACE = ord(" ")
 _MOST_MATRIX_BYTES = 64 << 20  # short lines are padded, so a block can grow by any factor

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Literal
 
+from hats_core.convert.text_angles import SEXAGESIMAL
 from hats_core.errors import DataError
 from hats_core.positions import named_pairs
 from hats_import.readers import limits
 from hats_import.readers.source import NotATableError
-from hats_import.readers.text.angles import SEXAGESIMAL
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 UNNAMED = "Unnamed: "

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Mask
+from hats_core.convert.text_values import Notation, numbers_of
 from hats_import.readers.text.scanning import is_among, is_digit, places
-from hats_import.readers.text.values import Notation, numbers_of
 
 _MOST_FAILURES = 3
 _LEAST_UNDERFLOW = 38  # the exponent, negated, from which a float32 may become 0

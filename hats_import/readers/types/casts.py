@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import contiguous
-from hats_core.errors import ArgumentError
-from hats_import.readers.source import RowError
-from hats_import.readers.text.values import Notation, first_failure, null_where, parse
+from hats_core.convert.text_values import Notation, first_failure, null_where, parse
+from hats_core.errors import ArgumentError, RowError
+from hats_core.keys import is_text
 from hats_import.readers.types.evidence import is_list
-from hats_import.readers.types.widening import is_text
 
 _ALIASES = {"str": "string", "text": "string", "object": "string", "category": "string", "boolean": "bool"}
 _ALIASES |= {"int": "int64", "integer": "int64", "long": "int64", "float": "float64"}

@@ -10,7 +10,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_import.readers.text.values import EXACT_IN_DOUBLE
+from hats_core.convert.text_values import EXACT_IN_DOUBLE
 
 FILLED = "filled"  # not every value is null
 NULL_WORDS = "words"  # some of the nulls were words, which a text column must keep

@@ -8,14 +8,11 @@ from dataclasses import replace
 import pyarrow as pa
 
 from hats_core.errors import DataError
+from hats_core.keys import is_text
 from hats_import.readers.types import evidence
 from hats_import.readers.types.evidence import FILLED, SeenColumn, is_list
 
 _TIME_UNITS = ("s", "ms", "us", "ns")
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string())
 
 
 def settle_type(name: str, ways: Sequence[SeenColumn]) -> pa.DataType:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Mask, from_numpy, from_texts, to_numpy
-from hats_import.readers.source import RowError
+from hats_core.errors import RowError
 
 NAN_WORDS = ("nan", "-nan", "+nan")
 NULL_WORDS = ("", "null", "\\n", "na", "n/a", "#n/a", "<na>", "none", "-", "--", "---", *NAN_WORDS)

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Floats, from_numpy, to_numpy
-from hats_core.convert.units import parse_unit
-from hats_import.readers.text.values import (
+from hats_core.convert.text_values import (
     Notation,
     as_arrow_spells,
     cast_or_none,
@@ -20,6 +19,7 @@ from hats_import.readers.text.values import (
     strings,
     without_null_words,
 )
+from hats_core.convert.units import parse_unit
 
 _DEGREES_IN = {
     r"(decimal[ _]?)?deg(rees?|s)?\b.*|d|°|d+:?m+:?s+(\.s+)?": 1.0,

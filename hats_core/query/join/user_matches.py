@@ -1,0 +1,135 @@
+"""Run a user's algorithm as a matcher, or as the maker of each partition's whole result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hats_core.arrays import empty_table, to_numpy
+from hats_core.convert.frames import to_column, to_frame
+from hats_core.errors import ArgumentError, listed
+from hats_core.format.properties import Properties
+from hats_core.query.join.algorithms import (
+    AbstractCrossmatchAlgorithm,
+    CrossmatchArgs,
+    as_declared,
+    call_algorithm,
+    extra_schema,
+)
+from hats_core.query.join.matchers import Matcher, Matches
+from hats_core.query.join.matches import Match
+from hats_core.query.join.pairing import PartnerSearch
+from hats_core.query.plan.base import Request
+from hats_core.query.plan.rows import Rows
+from hats_core.query.plan.workspace import Workspace
+from hats_core.sky.healpix import KEY_COLUMN
+from hats_core.sky.matching import Limits, Pairs, Points
+from hats_core.sky.pixels import Pixel, Tiles
+from hats_core.sky.ranges import pixel_to_ranges
+
+
+class AlgorithmSide(NamedTuple):
+    """One catalog as an algorithm knows it."""
+
+    new_names: Mapping[str, str]  #: what each of its columns is called in the match
+    properties: Properties
+
+
+@dataclass(frozen=True, eq=False)
+class AlgorithmMatcher(Matcher):
+    """Gives an algorithm frames with all the columns, under the names that they had before the match."""
+
+    algorithm: AbstractCrossmatchAlgorithm
+    arcsec: float
+    left: AlgorithmSide
+    right: AlgorithmSide
+    right_tiles: Tiles
+    right_margin: Properties | None
+
+    needs_whole_tiles = True
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.arcsec)
+
+    @property
+    def columns(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return tuple(self.left.new_names.values()), tuple(self.right.new_names.values())
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return extra_schema(self.algorithm)
+
+    def right_cell(self, tile: Pixel) -> Pixel:
+        number = int(self.right_tiles.locate(np.array([tile.start]))[0])
+        return tile if number < 0 else min(tile, self.right_tiles[number])
+
+    def arguments(self, left: Rows, right: Rows, tile: Pixel) -> CrossmatchArgs:
+        left_frame, right_frame = (
+            to_frame(rows.table.select(list(names.values())).rename_columns(list(names)), rows.keys)
+            for rows, names in ((left, self.left.new_names), (right, self.right.new_names))
+        )
+        about = self.left.properties, self.right.properties, self.right_margin
+        cell = self.right_cell(tile)
+        return CrossmatchArgs(left_frame, right_frame, tile.order, tile.pixel, cell.order, cell.pixel, *about)
+
+    def find(self, left: Rows, right: Rows, tile: Pixel, most_pairs: float = np.inf) -> Matches:
+        lefts, rights, added = call_algorithm(self.algorithm, self.arguments(left, right, tile))
+        return Matches(Pairs(lefts, rights, np.zeros(len(lefts))), added)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameMatch(Match):
+    """An inner or a left match by an algorithm that overrides `crossmatch` or `crossmatch_nested`."""
+
+    matcher: AlgorithmMatcher
+    suffixes: tuple[str, str]
+    suffix_method: str
+
+    def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        whole = self._left_request(Request(pixel_to_ranges(tile), (), shared=True))
+        for left in self._left_chunks(whole, workspace):
+            right = next(self._right_chunks(PartnerSearch(left, tile, (), workspace)), None)
+            if right:
+                rows = self._result(left, right, tile)
+            elif self.how == "left":
+                rows = self._assembled(left, None, self.shape.schema.names)
+            else:
+                continue
+            rows = rows.only(self.shape.columns_of(request.columns), positions=request.positions)
+            yield rows.within(request.ranges)
+
+    def _result(self, left: Rows, right: Rows, tile: Pixel) -> Rows:
+        algorithm, schema = self.matcher.algorithm, self.shape.schema
+        args = self.matcher.arguments(left, right, tile)
+        if self.nest:
+            who, frame = "crossmatch_nested", algorithm.crossmatch_nested(args, self.nest, self.how)
+        else:
+            who, frame = "crossmatch", algorithm.crossmatch(args, self.how, self.suffixes, self.suffix_method)
+        who = f"{type(algorithm).__name__}.{who}"
+        if not hasattr(frame, "iloc"):
+            raise ArgumentError(f"{who} must return a frame, not {type(frame).__name__}.")
+        if not len(frame):
+            return Rows(empty_table(schema), left.keys[:0], Points(*np.empty((2, 0))))
+        if differing := sorted(set(map(str, frame.columns)) ^ set(schema.names)):
+            raise ArgumentError(
+                f"{who} must return the columns {listed(schema.names)}, but differs in {listed(differing)}."
+            )
+        keys = to_numpy(to_column(frame.index))
+        if keys.dtype.kind not in "iu" or not np.isin(keys, left.keys).all():
+            raise ArgumentError(f"{who} must index its rows by {KEY_COLUMN}. Keep the index of left_df.")
+        keys = keys.astype(np.int64)
+        columns = [as_declared(to_column(frame[field.name]), field, who) for field in schema]
+        points = left.positions.select(np.searchsorted(left.keys, keys))
+        return Rows(pa.Table.from_arrays(columns, schema=schema), keys, points).sorted()
+
+    def count(self, ranges: np.ndarray, *, surely: bool) -> int:
+        return 0 if surely else super().count(ranges, surely=False)
+
+    def stored_name(self, column: str) -> str | None:
+        return None
