@@ -55,7 +55,7 @@ def flatten(table: pa.Table, path: str) -> tuple[pa.Array, Ints | None]:
     while True:
         if field and pa.types.is_struct(values.type):
             values, field = values.flatten()[values.type.get_field_index(field)], ""
-        elif isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        elif type(values) in (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray):
             lengths = np.nan_to_num(to_numpy(pc.list_value_length(values))).astype(np.int64)
             owners = np.repeat(np.arange(len(values)) if owners is None else owners, lengths)
             values = values.flatten()

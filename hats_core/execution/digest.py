@@ -10,11 +10,11 @@ import dataclasses
 import hashlib
 import json
 import os
-import pickle
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from pickle import dumps
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -154,6 +154,6 @@ def _data_hash(value: Any) -> str:
             writer.write_table(value)
         return _hash(sink.getvalue())
     try:
-        return _hash(pickle.dumps(value))
+        return _hash(dumps(value))
     except Exception:  # whatever a user's object raises
         return os.urandom(16).hex()

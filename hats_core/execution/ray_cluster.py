@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import threading
 import time
 import warnings
@@ -19,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hats_core._version import __version__
 from hats_core.errors import HatsError, HatsWarning, NotFoundError, StorageError
+from hats_core.execution.digest import is_users_module
 from hats_core.execution.ray_connection import OWNER_HOME
 from hats_core.execution.resources import LEAST_TASK_BYTES, MB, PROCESS_BYTES, Resources, chunk_bytes
 from hats_core.storage import UNFINISHED_SUFFIX, Location
@@ -60,16 +60,12 @@ def _look(probe: Location) -> tuple[str, bool]:
 
 def _users_modules() -> list[ModuleType]:
     """The caller's own modules, whose files other nodes may not have."""
-    installed = tuple(path for key, path in sysconfig.get_paths().items() if "lib" in key)
     return [
         module
         for name, module in list(sys.modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and file.endswith(".py")
-        and not file.startswith(installed)
-        and not {"site-packages", "dist-packages"} & set(file.split(os.sep))
-        and module.__name__ == name
-        and name.partition(".")[0] not in ("hats_core", "hats_import", "__main__")
+        if str(getattr(module, "__dict__", {}).get("__file__")).endswith(".py")
+        and module.__name__ == name != "__main__"
+        and is_users_module(name)
     ]
 
 

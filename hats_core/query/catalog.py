@@ -268,15 +268,15 @@ class Catalog:
     # ---- Columns and conditions ----
 
     @overload
-    def __getitem__(self, key: str) -> LazyColumn: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, columns: str) -> LazyColumn: ...  # type: ignore[overload-overlap]
     @overload
-    def __getitem__(self, key: Sequence[str] | Lazy) -> Catalog: ...
-    def __getitem__(self, key: str | Sequence[str] | Lazy) -> LazyColumn | Catalog:
+    def __getitem__(self, columns: Sequence[str] | Lazy) -> Catalog: ...
+    def __getitem__(self, columns: str | Sequence[str] | Lazy) -> LazyColumn | Catalog:
         """Take one column, keep some columns, or keep the rows of a mask.
 
         Parameters
         ----------
-        key : str, list of str, or a lazy column of booleans
+        columns : str, list of str, or a lazy column of booleans
             A name may be that of a ``nest.field``. Searches and matches work without position columns too.
 
         Returns
@@ -288,11 +288,11 @@ class Catalog:
         >>> gaia[(gaia["mag"] < 19) & gaia["parallax"].notna()][["source_id", "mag"]]
         >>> gaia["mag"].mean().compute()
         """
-        if isinstance(key, str):
-            return select_column(self, key)
-        if isinstance(key, Lazy):
-            return self._then(mask_plan(self._plan, key))
-        names: list[Any] = list(key) if hasattr(key, "__iter__") else [key]
+        if isinstance(columns, str):
+            return select_column(self, columns)
+        if isinstance(columns, Lazy):
+            return self._then(mask_plan(self._plan, columns))
+        names: list[Any] = list(columns) if hasattr(columns, "__iter__") else [columns]
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError(
                 "Brackets take a column's name, a list of names, or a mask made from the catalog's own "
@@ -1388,7 +1388,7 @@ class Catalog:
         >>> counts, edges = gaia.histogram("mag", bins=50, range=(10, 22))
         >>> counts, colours, mags = gaia.histogram("bp - rp", "mag", bins=200)
         """
-        counts, edges = self._summaries.histogram(columns, bins, range, weights, options)
+        counts, edges = self._summaries.histogram(_unpacked(columns), bins, range, weights, options)
         return counts, *edges
 
     @learns_columns
@@ -1698,7 +1698,12 @@ class Catalog:
         --------
         >>> gaia.plot_histogram("bp - rp", "mag", range=[(-1, 4), (21, 5)], log=True)
         """
-        return self._pictures.histogram(columns, bins, range, weights, options)
+        return self._pictures.histogram(_unpacked(columns), bins, range, weights, options)
+
+
+def _unpacked(columns: tuple[Any, ...]) -> Sequence[Any]:
+    """Columns may come one by one, or in one list."""
+    return columns[0] if len(columns) == 1 and isinstance(columns[0], list | tuple) else columns
 
 
 def _side(catalog: Catalog) -> Side:

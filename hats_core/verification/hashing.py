@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from hats_core.arrays import Column, Ints, contiguous, to_numpy
+from hats_core.keys import to_plain
 
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 
@@ -72,7 +73,8 @@ def _present_bits(array: pa.Array) -> Hashes:
         offsets = np.append(0, np.cumsum(to_numpy(array.value_lengths())))
         return _sequence_bits(_value_bits(array.flatten()), offsets)
     if types.is_temporal(kind) or types.is_decimal(kind):
-        array = array.view(pa.binary(kind.byte_width))
+        array = to_plain(array)
+        array = array.view(pa.binary(array.type.byte_width))
     array = array.cast(pa.large_binary())
     _, ends, data = array.buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)

@@ -20,6 +20,7 @@ from tests.support.catalogs import (
     small_chunks,
     snapshot,
 )
+from tests.support.living import published
 from tests.support.surveys import keys_of, saved, survey, with_light_curves
 
 
@@ -66,8 +67,7 @@ def test_properties_come_from_the_arguments_and_the_data(tmp_path):
         "obs_regime": "Optical",
     }
     assert {key: properties[key] for key in expected} == expected
-    files = {name: data for name, data in snapshot(path).items() if "_versions" not in name}
-    size = sum(len(data) for name, data in files.items() if "properties" not in name)
+    size = sum(len(data) for name, data in published(snapshot(path)).items() if "properties" not in name)
     assert properties.size_kb == size // 1024
     assert (path / "properties").read_bytes() == (path / "hats.properties").read_bytes()
 
@@ -140,7 +140,8 @@ def test_a_finished_catalog_is_replaced_only_on_request_and_only_by_a_complete_o
         imported(survey(60), path, overwrite=True, create_summary_md=True)
     assert before.items() <= snapshot(path).items()
     imported(survey(60), path, overwrite=True)
-    assert set(snapshot(path)) == {*snapshot(imported(survey(60), tmp_path / "fresh")), *theirs}
+    fresh = imported(survey(60), tmp_path / "fresh")
+    assert set(published(snapshot(path))) == {*published(snapshot(fresh)), *theirs}
     assert all_rows(path) == in_sky_order(survey(60))
 
 

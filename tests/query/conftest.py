@@ -1,3 +1,5 @@
+import os
+
 import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
@@ -60,7 +62,8 @@ class CountingFileSystem(LocalFileSystem):
         return data
 
     def info(self, path, **kwargs):
-        self.requests.append([path, 0])
+        if not isinstance(path, os.DirEntry):  # which is part of a listing
+            self.requests.append([path, 0])
         return super().info(path, **kwargs)
 
 

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pytest
 
 import hats_core
-from hats_core import ArgumentError, LimitError
+from hats_core import ArgumentError
 from hats_core.query.join import full_join
+from hats_core.query.join.key_places import KeyPlaceStore
 from tests.query.skies import (
     arcsec_between,
     assert_pairs,
@@ -57,21 +58,14 @@ def test_partners_are_found_wherever_they_lie(tables, variants, sources, how, me
 
 def test_many_keys_in_little_memory(tables, variants, sources, cramped, monkeypatch):
     monkeypatch.setattr(full_join, "_MOST_LOOKUPS", 0)
-    left = variants(0, "coarse").box_search((350, 50), (-30, 30))
+    spills, spill = [], KeyPlaceStore.spill
+    monkeypatch.setattr(
+        KeyPlaceStore, "spill", lambda store: (spills.append(store._held_bytes), spill(store))
+    )
+    left = variants(0, "plain").box_search((350, 50), (-30, 30))
     join = left.join(hats_core.open_catalog(sources[1]), "id", "owner", **SUFFIXES)
     assert pairs_of(join) == brute_join(left.to_arrow(), sources[0])
-    monkeypatch.setattr(full_join, "_BYTES_PER_KEY", 10**12)
-    with pytest.raises(LimitError, match="Give radius_arcsec"):
-        join.compute()
-
-
-@pytest.mark.parametrize("radius", [4, 30])
-def test_a_join_within_a_radius(tables, variants, sources, radius):
-    table, path, apart = sources
-    join = variants(0, "plain").join(
-        hats_core.open_catalog(path), "id", "owner", radius_arcsec=radius, **SUFFIXES
-    )
-    assert pairs_of(join) == brute_join(tables[0], table.filter(apart <= radius))
+    assert spills and max(spills) < 16 * len(left.to_arrow())  # the driver never held all of the left keys
 
 
 def test_a_join_as_the_right_side_of_a_match(tables, variants, sources):

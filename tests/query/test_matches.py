@@ -240,7 +240,7 @@ def test_frames_and_epochs(tables):
         ("plain", {"n_neighbors": 2, "one_to_one": True}, "Leave out n_neighbors"),
         ("plain", {"how": "right"}, "'outer'"),
         ("plain", {"suffixes": ("_a", "_a")}, "other suffixes"),
-        ("plain", {"algorithm": object()}, "does not take algorithm"),
+        ("plain", {"algorithm": object()}, "must be an instance"),
         ("plain", {"radius": 3}, "Did you mean radius_arcsec"),
     ],
 )

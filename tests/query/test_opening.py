@@ -166,9 +166,9 @@ def test_astropy_tables_keep_their_meaning(tmp_path):
     [
         ({"x": [1.0], "y": [2.0]}, {}, DataError, "ra_column"),
         ({"ra": [1.0, np.nan], "dec": [2.0, 3]}, {}, DataError, "row 1"),
-        ({"ra": ["10:00:00"], "dec": [2.0]}, {}, DataError, "not numbers"),
+        ({"ra": ["ten"], "dec": [2.0]}, {}, DataError, "ra=ten"),
         ({"ra": [1.0, 2], "dec": [2.0, 3], "x": [1, "a"]}, {}, ArgumentError, "no one type"),
-        ({"ra": [1.0], "dec": [2.0]}, {"margin_order": 9}, ArgumentError, "margin_order"),
+        ({"ra": [1.0], "dec": [2.0]}, {"margin_order": 30}, ArgumentError, "margin_order"),
     ],
 )
 def test_bad_frames(columns, options, error, message):

@@ -151,7 +151,7 @@ def test_pictures(catalog):
     for each in (catalog, cone):
         for draw in (each.plot_pixels, each.plot_coverage, each.plot_density):
             figure, axes = draw()
-            assert axes.get_title() == "plain0" and axes.images
+            assert axes.get_title() == "plain0" and (axes.images or axes.collections or axes.patches)
             pyplot.close(figure)
     figure, axes = cone.plot_points(color_col="dec", title="Cone", workers=1)
     assert sorted(axes.collections[-1].get_array()) == sorted(cone.compute()["dec"])
@@ -164,7 +164,7 @@ def test_pictures(catalog):
         (lambda c: c.compute(worker=2), "Did you mean workers"),
         (lambda c: c.to_reader(memory_limit="lots"), "no size"),
         (lambda c: c.head(-1), "0 or more"),
-        (lambda c: c.aggregate({"mag": "median"}), "Choose from"),
+        (lambda c: c.aggregate({"mag": "mode"}), "Choose from"),
         (lambda c: c.aggregate({"kind": "mean"}), "has no mean"),
         (lambda c: c.aggregate(by="knd"), "Did you mean 'kind'"),
         (lambda c: c.map_partitions(len, transform_divisions=True), "Dask"),

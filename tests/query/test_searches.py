@@ -24,6 +24,7 @@ from tests.query.skies import (
     vectors,
     vectors_of,
 )
+from tests.support.surveys import keys_of
 
 STORED = ["plain", "unsorted", "keyless"]
 
@@ -157,9 +158,15 @@ def test_a_row_on_an_edge_is_found_in_either_tile(tmp_path):
     assert len(ids(catalog.crossmatch(catalog, n_neighbors="all"))) == 16
 
 
+def to_the_antipodes(table):
+    ra, dec = (table["ra"].to_numpy() + 180) % 360, -table["dec"].to_numpy()
+    table = table.set_column(2, "ra", [ra]).set_column(3, "dec", [dec])
+    return table.set_column(0, KEY, [keys_of(table)])
+
+
 def test_a_row_in_the_wrong_tile_is_an_error(tables, tmp_path):
     stored(tables[0], tmp_path / "cat")
-    catalog = rewritten(tmp_path / "cat", lambda table: table.set_column(0, KEY, [np.arange(len(table))]))
+    catalog = rewritten(tmp_path / "cat", to_the_antipodes)
     with pytest.raises(CatalogError, match="outside its tile"):
         catalog.compute()
 
@@ -203,7 +210,7 @@ def test_joint_tiles_are_the_finer_of_both():
         (lambda c: c.pixel_search((0, 12)), "no HEALPix pixel"),
         (lambda c: c.moc_search("5/3"), "mocpy.MOC"),
         (lambda c: c[["mga"]], "Did you mean 'mag'"),
-        (lambda c: c["mag"], "with a list"),
+        (lambda c: c[3], "a list of names"),
         (lambda c: c.rename({"ra": "dec"}), "same name"),
     ],
 )

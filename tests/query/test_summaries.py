@@ -160,6 +160,7 @@ FUNCTIONS = {"std": "std", "var": "var", "median": "median", "q90": lambda value
 def test_spreads_and_quantiles(stars, frame, by):
     found = stars.aggregate({name: ["std", "var", "median", 0.9] for name in ("plx", "visits")}, by=by)
     keys = [frame.eval(each) for each in np.atleast_1d(by or "id * 0")]
+    keys = [key.astype(float).where(frame["mag"].notna()) if key.dtype == bool else key for key in keys]
     for name in ("plx", "visits"):
         groups = frame[name].groupby(keys, dropna=False)
         for label, function in FUNCTIONS.items():

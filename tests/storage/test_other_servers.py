@@ -260,7 +260,7 @@ def test_a_leaf_that_is_replaced_while_it_is_read_is_an_error(store, tmp_path):
     store.put(name, versions[0], 100)
     store.replace_after(1, name, versions[1])
     with pytest.raises(FileChangedError, match=leaf.name):
-        hats_core.open_catalog(store.folder / "sky").to_arrow()
+        hats_core.open_catalog(store.folder / "sky").to_reader().read_all()
     store.put(name, versions[0], 100)
     store.replace_after(1, name, versions[1])
     try:

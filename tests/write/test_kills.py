@@ -6,18 +6,25 @@ Each test takes an even sample of the states. With HATS_TEST_EVERY_STATE=1 it ta
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import hats_core
 from hats_core.dataset import find_properties
 from hats_core.errors import CatalogError, CatalogExistsError, DataError, HatsWarning, NotFoundError
 from hats_core.format import layout
 from hats_core.storage import Location
 from hats_import import (
+    AddColumnsArguments,
     AppendArguments,
     CollectionArguments,
+    CompactArguments,
     ConversionArguments,
+    DeleteArguments,
     ExtensionArguments,
     ImportArguments,
     IndexArguments,
@@ -36,6 +43,12 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     saved(survey(240, **NEAR), folder / "raw")
     saved(survey(120, 1, spots=((45, 0, 1), (200, -40, 1)), halo=0, first_id=1000), folder / "night", 2)
+    saved(survey(30, 2, first_id=225, **NEAR), folder / "fixes", 1)
+    for name, ids in {"seen": range(400), "seen again": range(60), "seen once": range(240)}.items():
+        saved(
+            pa.table({"id": [each % 240 for each in ids], "t": [each / len(ids) for each in ids]}),
+            folder / name,
+        )
     tree, catalog = folder / "hipscat", imported(survey(200, **NEAR), folder / "model", pixel_threshold=100)
     for (order, pixel), rows in leaves(catalog).items():
         (tree / f"Norder={order}/Dir=0").mkdir(parents=True, exist_ok=True)
@@ -82,6 +95,35 @@ class Builds:
     def append(self):
         return AppendArguments(self.sky, input_path=self.inputs / "night", **self.job)
 
+    def folders(self):
+        return self.collection(npix_suffix="/")
+
+    def nested(self):
+        return self.collection(nest={"lc": self.inputs / "seen"}, nest_on="id", nest_sort="t")
+
+    def correct(self):
+        return AppendArguments(self.sky, input_path=self.inputs / "fixes", key="id", **self.job)
+
+    def observe(self):
+        return AppendArguments(self.sky, nest={"lc": self.inputs / "seen again"}, **self.job)
+
+    def delete(self):
+        return DeleteArguments(self.sky, where="dec < 19", **self.job)
+
+    def add_columns(self):
+        return AddColumnsArguments(self.sky, input_path=self.inputs / "seen once", key="id", **self.job)
+
+    def compact(self):
+        return CompactArguments(self.sky, **self.job)
+
+    def query(self, **more):
+        catalog, options = hats_core.open_catalog(self.model), {"workers": 1, **self.job, **more}
+        members = {"margin_threshold": 3600, "index_columns": ["id"], "resume": True}
+        return partial(catalog.query("mag < 19").write_catalog, self.sky, **members, **options)
+
+    def new_query(self):
+        return self.query(overwrite=True, pixel_threshold=60)
+
     def extension(self):
         columns = {"extension_columns": ["mag"], "primary_column": "id", "extension_name": "bands"}
         return ExtensionArguments(**self.at, input_catalog_path=self.model, **columns)
@@ -91,6 +133,8 @@ class Builds:
 
 
 def run(arguments):
+    if callable(arguments):
+        return arguments()
     return pipeline_with_client(arguments, small_chunks(200_000, workers=1))
 
 
@@ -131,27 +175,37 @@ def assert_old_new_or_unfinished(store, old, new):
             assert is_whole(old, folder) or is_whole(new, folder), folder
 
 
+def rows_by_version(builds):
+    """The rows of each version, up to the one that a reader now gets."""
+    store = {"storage_options": builds.job["storage_options"]}
+    numbers = range(1, hats_core.open_catalog(builds.sky, **store).version + 1)
+    opened = (hats_core.open_catalog(builds.sky, version=number, **store) for number in numbers)
+    return [catalog.to_arrow().to_pylist() for catalog in opened]
+
+
 def check_kills(store, inputs, before, build, count):
     builds = Builds(store, inputs)
-    if before:
-        run(getattr(builds, before)())
+    for each in before.split() if before else ():
+        run(getattr(builds, each)())
     old = store.contents()
     with store.watched() as states, tasks_run() as every_task:
         unbroken = run(getattr(builds, build)())
-    new = store.contents()
+    new, versions = store.contents(), before and rows_by_version(builds)
     assert not list(filter(is_working_file, new))
     for state in sampled(store, states, count):
         store.restore(state)
         assert_old_new_or_unfinished(store, old, new)
+        assert not before or rows_by_version(builds) in (versions, versions[:-1])
         left = store.contents()
         recorded = {name.rpartition("/records/")[2] for name in left}
         is_over = differing(left, new) == [f"sky/{layout.LOCK}"]
         with tasks_run() as redone, suppress(*(CatalogExistsError, DataError, HatsWarning) * is_over):
             result = run(getattr(builds, build)())
-            assert (result.rows, result.added_rows) == (unbroken.rows, unbroken.added_rows)
+            assert is_over or not result or replace(result, seconds={}) == replace(unbroken, seconds={})
+        assert not before or rows_by_version(builds)[: len(versions)] == versions
         assert differing(store.contents(), new) == store.empty_folders() == []
         if is_over or f"sky/{layout.JOURNAL}" in left:
-            assert not redone or (build.startswith("new") and is_over)
+            assert not redone or (is_over and build.startswith(("new", "correct", "delete")))
         else:
             assert set(redone) == set(every_task) - recorded
 
@@ -166,6 +220,15 @@ def check_kills(store, inputs, before, build, count):
         ("collection", "new_collection"),
         ("catalog", "append"),
         ("collection", "append"),
+        (None, "query"),
+        ("collection", "new_query"),
+        (None, "nested"),
+        ("nested", "observe"),
+        ("collection", "correct"),
+        ("collection", "delete"),
+        ("collection", "add_columns"),
+        ("folders", "append"),
+        ("folders append", "compact"),
     ],
 )
 def test_on_a_disk(tmp_path, inputs, before, build):
@@ -175,6 +238,38 @@ def test_on_a_disk(tmp_path, inputs, before, build):
 @pytest.mark.parametrize(("before", "build", "count"), [(None, "catalog", 2), ("collection", "append", 4)])
 def test_on_s3(s3, inputs, before, build, count):
     check_kills(Bucket(s3), inputs, before, build, count)
+
+
+UPKEEP = {
+    "rollback": lambda builds: hats_core.rollback(builds.sky, 1),
+    "prune": lambda builds: hats_core.prune(builds.sky, keep=1),
+    "set": lambda builds: hats_core.set_metadata(builds.sky, {"obs_title": "Sky"}, units={"mag": "mag"}),
+    "copy": lambda builds: hats_core.copy_catalog(builds.model, builds.sky, overwrite=True, workers=1),
+}
+
+
+@pytest.mark.parametrize("command", UPKEEP)
+def test_upkeep(tmp_path, inputs, command):
+    builds = Builds(store := Disk(tmp_path), inputs)
+    run(builds.collection())
+    run(builds.append())
+
+    def current():
+        catalog = hats_core.open_catalog(builds.sky)
+        return catalog.version, catalog.properties, catalog.schema, catalog.to_arrow()
+
+    old = current()
+    with store.watched() as states:
+        UPKEEP[command](builds)
+    new, contents, versions = current(), store.contents(), len(hats_core.history(builds.sky))
+    for state in states if os.environ.get("HATS_TEST_EVERY_STATE") else states[:: len(states) // 8 + 1]:
+        store.restore(state)
+        assert current() in (old, new)
+        for version in hats_core.history(builds.sky):
+            assert len(hats_core.open_catalog(builds.sky, version=version.version).to_arrow()) == version.rows
+        UPKEEP[command](builds)
+        assert current() == new and len(hats_core.history(builds.sky)) == versions
+        assert differing(store.contents(), contents) == []
 
 
 def killed_while_swapping(tmp_path, inputs, append):

@@ -109,6 +109,7 @@ def _places(index: StoredTable, values: pa.Array) -> Ints:
 def id_values(given: Any, kind: pa.DataType, column: str) -> pa.Array:
     """One value or many, as the column's distinct keys. Those that its type cannot hold are left out."""
     check_key_type(column, kind)
+    given = pa.repeat(given, 1) if isinstance(given, pa.Scalar) else given
     is_one = (
         isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
     )

@@ -1,0 +1,184 @@
+"""Corrections, deletions, new columns and compaction: their edges, which the model test does not draw."""
+
+import shutil
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pytest
+
+import hats_core
+from hats_core import ArgumentError, ColumnError, DataError, HatsWarning
+from hats_import import AddColumnsArguments, AppendArguments, CompactArguments, DeleteArguments, pipeline
+from tests.support.catalogs import assert_sound, collected, imported, snapshot
+from tests.support.living import RELEASED, published
+from tests.support.surveys import saved, survey
+
+ROWS = survey(400, spots=((40, 20, 3), (200, -40, 1)), halo=0)
+TILING = {"pixel_threshold": 100, "highest_healpix_order": 7}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return collected(ROWS, tmp_path_factory.mktemp("changes") / "sky", **TILING)
+
+
+@pytest.fixture
+def sky(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "sky")
+
+
+def change(kind, path, table=None, **arguments):
+    if table is not None:
+        arguments["input_path"] = saved(table, path.parent / f"input{len(list(path.parent.iterdir()))}", 1)
+    return pipeline(kind(path, progress_bar=False, **arguments))
+
+
+def rows_of(path, **options):
+    table = hats_core.open_catalog(path, columns="all", **options).to_arrow()
+    return table.drop_columns("_healpix_29").sort_by("id")
+
+
+def with_column(table, name, values):
+    return table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
+
+
+def test_a_correction_moves_its_row_and_touches_no_other_tile(sky):
+    before, one = snapshot(sky), ROWS.filter(pc.greater(ROWS["dec"], 0))[:1]
+    moved = with_column(with_column(one, "ra", [300.0]), "dec", [70.0])
+    result = change(AppendArguments, sky, moved, key="id")
+    assert (result.replaced_rows, result.added_rows, result.rows, result.version) == (1, 0, 400, 2)
+    found = hats_core.open_catalog(sky).id_search(one["id"]).to_arrow()
+    assert found.drop_columns("_healpix_29").to_pylist() == moved.to_pylist()
+    after = snapshot(sky)
+    leaves = [name for name in before if name.startswith("sky/dataset/Norder")]
+    assert sum(after.get(name) != before[name] for name in leaves) == 1 < len(leaves)
+    assert_sound(sky)
+
+
+def test_the_same_corrections_in_another_format_make_no_version(sky, tmp_path):
+    given = with_column(ROWS[:30], "mag", [1.25, None, 11.06] * 10).filter(pc.field("kind") != "")
+    change(AppendArguments, sky, given, key="id")
+    before = snapshot(sky)
+    pyarrow.csv.write_csv(given.sort_by("dec"), tmp_path / "again.csv")
+    result = change(AppendArguments, sky, input_path=tmp_path / "again.csv", key="id")
+    assert (result.version, result.replaced_rows, result.added_rows) == (None, 0, 0)
+    assert snapshot(sky) == before
+
+
+@pytest.mark.parametrize("kind", [AppendArguments, AddColumnsArguments])
+@pytest.mark.parametrize(("ids", "words"), [([7, 8, 7], r"\b7\b"), ([7, None, 9], "null|no id")])
+def test_a_key_that_is_null_or_repeated_is_refused(sky, kind, ids, words):
+    before = published(snapshot(sky))
+    table = with_column(ROWS[:3], "id", ids)
+    table = table if kind is AppendArguments else table.select(["id", "ra"]).rename_columns(["id", "z"])
+    with pytest.raises(DataError, match=words):
+        change(kind, sky, table, key="id")
+    assert {name: data for name, data in published(snapshot(sky)).items() if "_hats_" not in name} == before
+
+
+def test_a_key_that_the_catalog_lacks_is_named(sky):
+    for kind in (AppendArguments, DeleteArguments, AddColumnsArguments):
+        with pytest.raises(ColumnError, match="Did you mean 'id'"):
+            change(kind, sky, ROWS[:3], key="ID")
+
+
+def test_a_dry_run_counts_what_a_deletion_takes(sky):
+    before, expected = snapshot(sky), pc.sum(pc.greater(ROWS["mag"], 18)).as_py()
+    assert change(DeleteArguments, sky, where="mag > 18", dry_run=True).deleted_rows == expected
+    assert snapshot(sky) == before
+    assert change(DeleteArguments, sky, where="mag > 18").deleted_rows == expected
+    assert rows_of(sky)["mag"].null_count == ROWS["mag"].null_count > 0
+    assert change(DeleteArguments, sky, where="mag > 18").version is None
+
+
+def test_emptied_tiles_disappear_and_their_rows_can_come_back(sky):
+    south = ROWS.filter(pc.less(ROWS["dec"], 0))
+    change(DeleteArguments, sky, south.select(["id"]), key="id")
+    catalog = hats_core.open_catalog(sky)
+    assert not catalog.cone_search(200, -40, 20_000).pixels
+    assert len(list(sky.glob("sky/dataset/*/*/*.parquet"))) == catalog.npartitions
+    assert_sound(sky)
+    change(AppendArguments, sky, south)
+    assert rows_of(sky).equals(ROWS.sort_by("id"))
+
+
+def test_a_deletion_that_would_take_more_each_time_is_refused(sky):
+    with pytest.raises(ArgumentError, match=r"mag.mean\(\), which depends on other rows"):
+        change(DeleteArguments, sky, where="mag > mag.mean()")
+
+
+def test_a_catalog_with_no_rows_left_opens_and_grows_again(sky):
+    assert change(DeleteArguments, sky, where="id >= 0").tiles == 0
+    assert rows_of(sky).equals(ROWS[:0]) and not len(hats_core.open_catalog(sky).id_search(3).to_arrow())
+    assert_sound(sky)
+    change(AppendArguments, sky, ROWS[:50])
+    assert rows_of(sky).equals(ROWS[:50].sort_by("id"))
+    assert_sound(sky)
+
+
+def test_added_columns_are_null_without_a_partner_and_reach_the_margin(sky):
+    field = pa.field("z", pa.float32(), metadata={"unit": "km/s"})
+    values = pa.table([[3, 5, 9000], [0.5, None, 2.0]], pa.schema([("id", pa.int64()), field]))
+    with pytest.warns(HatsWarning, match="1 key of the input matched no id"):
+        assert change(AddColumnsArguments, sky, values, key="id").matched_rows == 2
+    found = rows_of(sky)
+    assert found["z"].to_pylist() == [0.5 if each == 3 else None for each in range(400)]
+    assert found.schema.field("z").metadata[b"unit"] == b"km/s"
+    assert "z" in hats_core.open_catalog(sky).margin.to_arrow().column_names
+    assert "z" not in rows_of(sky, version=1).column_names
+    assert_sound(sky)
+    with pytest.raises(DataError, match="has z already"):
+        change(AddColumnsArguments, sky, values, key="id")
+
+
+def test_leaf_folders_gain_files_until_they_are_compacted(tmp_path):
+    sky = collected(ROWS, tmp_path / "sky", npix_suffix="/", **TILING)
+    before, nights = snapshot(sky), [survey(20, n, ((40, 20, 3),), 0, 1000 * n) for n in (1, 2)]
+    for night in nights:
+        change(AppendArguments, sky, night)
+    after, expected = snapshot(sky), pa.concat_tables([ROWS, *nights]).sort_by("id")
+    assert all(after[name] == data for name, data in before.items() if "sky/dataset/Norder" in name)
+    assert max(len(list(folder.iterdir())) for folder in sky.glob("sky/dataset/*/*/Npix=*")) == 3
+    assert rows_of(sky).equals(expected)
+    assert change(CompactArguments, sky).version == 4
+    assert {len(list(folder.iterdir())) for folder in sky.glob("sky/dataset/*/*/Npix=*")} == {1}
+    assert rows_of(sky).equals(expected) and rows_of(sky, version=3).equals(expected)
+    assert change(CompactArguments, sky).version is None
+    assert_sound(sky)
+
+
+@pytest.mark.parametrize("name", ["bare", "collection", "appended", "nested", "queried"])
+def test_catalogs_of_the_first_release_take_every_change(name, tmp_path):
+    sky = shutil.copytree(RELEASED / name, tmp_path / name)
+    first = rows_of(sky)
+    ids = first["id"].to_pylist()
+    change(AppendArguments, sky, with_column(first[:2], "dec", [-80.0, -81.0]), key="id")
+    change(DeleteArguments, sky, pa.table({"id": ids[2:5]}), key="id")
+    change(AddColumnsArguments, sky, pa.table({"id": ids[:1], "z": [1.5]}), key="id")
+    change(CompactArguments, sky)
+    found = rows_of(sky)
+    assert found["id"].to_pylist() == ids[:2] + ids[5:]
+    assert found["dec"][:2].to_pylist() == [-80, -81] and found["z"][:2].to_pylist() == [1.5, None]
+    assert_sound(sky)
+    assert rows_of(sky, version=1).equals(first)
+    hats_core.rollback(sky, 1)
+    assert published(snapshot(sky)) == snapshot(RELEASED / name)
+
+
+def test_every_change_works_on_s3(s3, tmp_path):
+    local = imported(ROWS[:100], tmp_path / "sky", **TILING)
+    store = {"storage_options": s3.options}
+    hats_core.copy_catalog(local, remote := f"{s3.new_bucket()}/sky", progress_bar=False, **store)
+    steps = [
+        (AppendArguments, with_column(ROWS[90:110], "mag", [2.0] * 20), {"key": "id"}),
+        (DeleteArguments, None, {"where": "mag > 19"}),
+        (AddColumnsArguments, pa.table({"id": ROWS["id"][95:99], "z": [1, 2, 3, 4]}), {"key": "id"}),
+    ]
+    for number, (kind, table, more) in enumerate(steps):
+        more |= {} if table is None else {"input_path": saved(table, tmp_path / f"in{number}", 1)}
+        pipeline(kind(local, progress_bar=False, **more))
+        pipeline(kind(remote, progress_bar=False, **more, **store))
+    for version in (2, 4):
+        assert rows_of(remote, version=version, **store).equals(rows_of(local, version=version))
+    assert not hats_core.verify(remote, **store).problems
