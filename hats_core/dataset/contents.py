@@ -151,6 +151,9 @@ class RecordedContents:
             )
 
         unchanged = np.array([self.location.is_web or is_sure(entry) for entry in entries], bool)
+        if not (unchanged.all() or self.location.is_local) and self.pin.is_copy():
+            # No stamp survives a copy, and a request for each footer would cost what skipping saves.
+            unchanged |= [e.path in present and present[e.path].size == e.record.size for e in entries]
         doubted = np.flatnonzero(~unchanged)
         # Once the version is no longer current, its files are read by their identity or not at all.
         is_current = len(doubted) and self.pin.is_current()

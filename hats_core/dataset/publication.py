@@ -165,6 +165,7 @@ class Publication:
             stage.remove_tree()
             if tidy:
                 tidy()
+            self.clear_unfinished()
             return
         if lost := [path for path in moves if path not in staged]:
             raise CatalogError(f"{listed(lost, 3)} went missing from {stage}. Run the same command again.")
@@ -197,14 +198,18 @@ class Publication:
             (self.root / layout.JOURNAL).sync()
         self._complete(swap, tidy)
 
+    def clear_unfinished(self) -> None:
+        """Remove the files that a killed job left half written in the root."""
+        for name in self.root.children():
+            if name.endswith(UNFINISHED_SUFFIX):
+                (self.root / name).remove()
+
     def _complete(self, swap: Swap, tidy: Callable[[], None] | None) -> None:
         swap.carry_out(self.root, self.lock.check_if_late)
         self.versioning = Versioning(self.root)
         if tidy:
             tidy()
-        for name in self.root.children():
-            if name.endswith(UNFINISHED_SUFFIX):
-                (self.root / name).remove()
+        self.clear_unfinished()
         self._begun = set()
         self.lock.check_if_late()
         (self.root / layout.JOURNAL).remove()

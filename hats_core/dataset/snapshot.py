@@ -146,6 +146,12 @@ class VersionPin:
         record = History(self.root).read_record(self.version)
         return record is not None and record.time == self.time
 
+    def is_copy(self) -> bool:
+        """Whether the files were put here by some other program since they were recorded."""
+        with suppress(*GONE):
+            return not self.properties.has_stamp((self.root / self.properties_path).info())
+        return False
+
     def is_current(self) -> bool:
         """Whether no change, of ours or of a program that writes properties, has come since this version."""
         history = History(self.root)

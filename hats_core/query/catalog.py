@@ -1052,7 +1052,9 @@ class Catalog:
         return self.meta if frame is None else frame
 
     @learns_columns
-    def compute(self, progress_bar: bool = True, **options: Any) -> NestedFrame:
+    def compute(
+        self, progress_bar: bool = True, tqdm_kwargs: Mapping[str, Any] | None = None, **options: Any
+    ) -> NestedFrame:
         """Run the query and gather its rows in memory.
 
         Parameters
@@ -1077,7 +1079,7 @@ class Catalog:
         --------
         >>> gaia.query("parallax > 100").compute(workers=8, memory_limit="4GB")
         """
-        run_options: Any = {"progress_bar": progress_bar, **options}
+        run_options: Any = {"progress_bar": progress_bar, "tqdm_kwargs": tqdm_kwargs, **options}
         if functions.gives_summaries(self._plan):
             return self._or_meta(summaries.gather_summaries(self._plan, run_options))
         return self._framed(running.gather(self._plan, with_keys(self._plan.shape), run_options))

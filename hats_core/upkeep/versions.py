@@ -211,6 +211,7 @@ def prune(path: PathLike, keep: int, *, storage_options: StorageOptions | None =
         for record in records:
             remove(record)
         list(each_file(root, remove, unneeded.keys() - records))
+        publication.clear_unfinished()
         return Pruned(tuple(n for n in numbers if n < kept[0].version), sum(unneeded.values()))
 
 

@@ -99,6 +99,26 @@ class SkySearch(Search):
         inside[inside] = self._contains(*points.select(inside), getattr(metadata, "hats_frame", "equatorial"))
         return frame[inside]
 
+    def _outline(self, frame: str) -> Region | Ints:
+        return self._cover(frame)
+
+    def plot(self, projection: str = "MOL", title: str | None = None, **options: Any) -> tuple[Any, Any]:
+        """Outline the region, on the current map if there is one.
+
+        Parameters
+        ----------
+        projection, title, **options
+            Those of `Catalog.plot_density` for the view, and Matplotlib's for a patch, such as `fc`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure, astropy.visualization.wcsaxes.WCSAxes
+        """
+        from hats_core.query.api.pictures import draw_search
+
+        view = {} if projection == "MOL" else {"projection": projection}
+        return draw_search(self._outline, {**view, "title": title or None, **options})
+
 
 class RegionSearch(SkySearch):
     @abstractmethod
@@ -106,6 +126,9 @@ class RegionSearch(SkySearch):
 
     def _cover(self, frame: str) -> Ints:
         return self._region(frame).cover.outer
+
+    def _outline(self, frame: str) -> Region:
+        return self._region(frame)
 
     def _contains(self, ra: Floats, dec: Floats, frame: str) -> Mask:
         return self._region(frame).contains(ra, dec)
