@@ -4,7 +4,7 @@ import argparse
 import compileall
 from pathlib import Path
 
-from benchmarks import growth, imports, memory, queries, summaries
+from benchmarks import changes, curves, far, growth, imports, memory, queries, shapes, summaries
 from benchmarks.measure import ROOT
 from benchmarks.setting import Setting
 from hats_core.execution.resources import machine_cores, machine_memory
@@ -12,26 +12,26 @@ from hats_core.execution.resources import machine_cores, machine_memory
 SUITES = {
     "imports": imports.run,
     "queries": queries.run,
+    "far": far.run,
+    "changes": changes.run,
+    "curves": curves.run,
+    "shapes": shapes.run,
     "summaries": summaries.run,
     "memory": memory.run,
     "growth": growth.run,
 }
-ROWS = [
-    *imports.CASES,
-    "floor",
-    *queries.CASES,
-    *summaries.CASES,
+ROWS = {
+    *(name for suite in (imports, queries, far, changes, curves, shapes, summaries) for name in suite.CASES),
     *memory.SHAPES,
-    "jobs",
-    "rows",
-    "planner",
-    "append",
-]
+    *("floor", "epoch", "bytes", "curve", "jobs", "rows", "planner", "shuffle"),
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default the first two")
-parser.add_argument("--only", nargs="+", default=[], choices=ROWS, metavar="ROW", help=", ".join(ROWS))
-parser.add_argument("--folder", type=Path, default=ROOT / "build" / "bench", help="needs about 30 GB")
+parser.add_argument(
+    "--only", nargs="+", default=[], choices=ROWS, metavar="ROW", help=", ".join(sorted(ROWS))
+)
+parser.add_argument("--folder", type=Path, default=ROOT / "build" / "bench", help="needs about 40 GB")
 parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--repeats", type=int, default=3, help="runs to take a median of; hats-import runs once")

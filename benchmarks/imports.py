@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.agreement import check_same_catalog
-from benchmarks.measure import PYTHON, REFERENCE_PYTHON, SCRIPTS, Measured, measured, median
+from benchmarks.measure import PYTHON, REFERENCE_PYTHON, SCRIPTS, Measured, folder_bytes, measured, median
 from benchmarks.setting import Setting, duration, heading, megabytes, ratio, row
 from benchmarks.workloads import WORKLOADS
 from hats_core.execution.resources import machine_cores
@@ -38,12 +38,13 @@ class Case:
 PARQUET = Build("parquet", 1_000_000)
 COLLECTION, OTHER = Build("parquet", 1_000_000, True), Build("other", 1_000_000, True)
 CASES = {
-    "parquet": Case("`parquet`", PARQUET, 10, also_at_level_1=True),
-    "csv": Case("`csv`", Build("csv", 250_000), 6, also_at_level_1=True),
-    "fits": Case("`fits`", Build("fits", 500_000), 12, also_at_level_1=True),
+    "parquet": Case("`parquet`", PARQUET, 16, also_at_level_1=True),
+    "csv": Case("`csv`", Build("csv", 250_000), 6),
+    "gzip": Case("`gzip`", Build("gzip", 250_000), 10),
+    "fits": Case("`fits`", Build("fits", 500_000), 12),
     "small": Case("`small`", Build("small", 10_000), 6),
     "collection": Case("`parquet`, margin and index", COLLECTION, 10),
-    "ray": Case("`parquet`, `--ray local`", PARQUET, 6, ("--ray", "local")),
+    "ray": Case("`parquet`, `--ray local`", PARQUET, 10, ("--ray", "local")),
     "tiles": Case("`parquet`, small tiles", Build("parquet", 50_000), 10, reference_at_level_1=True),
 }
 
@@ -56,31 +57,27 @@ def by_us(setting: Setting, build: Build, *flags: str, repeats: int | None = Non
 
 
 def by_reference(setting: Setting, build: Build, at_level_1: bool = False) -> tuple[Path, Measured]:
-    """One run, or the record of an earlier one. At level 1 it also reads CSV with Arrow."""
+    """One run, or the record of an earlier one."""
     output = setting.place() / "reference" / f"{build.name}{'_level_1' * at_level_1}"
-    record = output.with_suffix(".json")
-    if not (record.exists() and (setting.reuse_reference or output in _timed)):
+    job = {
+        "inputs": str(setting.inputs(build.workload)),
+        "reader": WORKLOADS[build.workload].suffix,
+        "output": str(output),
+        "threshold": build.threshold,
+        "collection": build.collection,
+        "at_level_1": at_level_1,
+        "workers": machine_cores(),
+    }
+
+    def measure() -> Measured:
         shutil.rmtree(output, ignore_errors=True)
-        job = {
-            "inputs": str(setting.inputs(build.workload)),
-            "reader": WORKLOADS[build.workload].suffix,
-            "output": str(output),
-            "threshold": build.threshold,
-            "collection": build.collection,
-            "at_level_1": at_level_1,
-            "workers": machine_cores(),
-        }
-        run = measured(REFERENCE_PYTHON, SCRIPTS / "reference_import.py", json.dumps(job))
-        record.write_text(json.dumps(run))
-        _timed.add(output)
-    return output, Measured(*json.loads(record.read_text()))
+        return measured(REFERENCE_PYTHON, SCRIPTS / "reference_import.py", json.dumps(job))
 
-
-_timed: set[Path] = set()
+    return output, Measured(*setting.of_reference(output.name, measure))
 
 
 def _dataset_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.glob("**/dataset/**/*") if file.is_file())
+    return folder_bytes(folder, "**/dataset/**/*")
 
 
 def run(setting: Setting) -> None:

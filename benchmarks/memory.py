@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import HATS, PYTHON, Measured, measured
 from benchmarks.setting import Setting, duration, heading, megabytes, row
-from benchmarks.workloads import WORKLOADS, positions, survey_file
+from benchmarks.workloads import positions, survey_file
 
 BUDGET = 500_000_000
 _WRITE_CATALOG = """
@@ -22,7 +22,7 @@ hats_core.open_catalog(sys.argv[1]).query("mag_0 < 22").write_catalog(sys.argv[2
 
 def _surveys(setting: Setting, files: int, rows: int) -> Iterator[pa.Table]:
     for number in range(files):
-        yield survey_file(WORKLOADS["parquet"], max(int(rows * setting.scale), 1), setting.seed, number)
+        yield survey_file(max(int(rows * setting.scale), 1), setting.seed, number)
 
 
 def _one_row_group(setting: Setting, folder: Path) -> None:
@@ -76,6 +76,16 @@ SHAPES: dict[str, tuple[str, Callable[[Setting, Path], None]]] = {
 }
 
 
+def _long_curve(setting: Setting, folder: Path) -> None:
+    """The detections of `objects`, and a million more of its first row."""
+    folder.mkdir(parents=True)
+    for file in setting.inputs("detections").iterdir():
+        (folder / file.name).symlink_to(file)
+    table = pq.read_table(file)[:1_000_000]
+    first = pq.read_table(min(setting.inputs("objects").iterdir()))["id"][0]
+    pq.write_table(table.set_column(0, "object_id", pa.repeat(first, len(table))), folder / "one.parquet")
+
+
 def _report(title: str, run: Measured) -> None:
     row(title, duration(run.seconds), megabytes(run.peak_bytes), f"{run.peak_bytes / BUDGET:.2f}")
 
@@ -90,6 +100,12 @@ def run(setting: Setting) -> None:
             make(setting, place / "inputs")
             _report(title, setting.imported(place / "inputs", place / "sky", *budget, repeats=1))
             shutil.rmtree(place)
+    if setting.wants("curve"):
+        _long_curve(setting, place / "inputs")
+        nest = ("--nest", f"lc={place / 'inputs'}", "--nest-on", "id=object_id", "--nest-sort", "mjd")
+        nested = setting.imported(setting.inputs("objects"), place / "sky", *budget, *nest, repeats=1)
+        _report("`--nest` of 21M detections, a million of one object", nested)
+        shutil.rmtree(place)
     if setting.wants("jobs"):
         sky, large = place / "sky", ("--pixel-threshold", 10**9)
         _one_spot(setting, place / "inputs")

@@ -1,8 +1,11 @@
 """What all benchmarks of one run share, and how they print."""
 
+import json
 import shutil
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measure import HATS, Measured, measured, median, warmed
 from benchmarks.workloads import generated
@@ -16,6 +19,7 @@ class Setting:
     repeats: int
     reuse_reference: bool
     only: tuple[str, ...]
+    _recorded: set[str] = field(default_factory=set)
 
     def wants(self, name: str) -> bool:
         return not self.only or name in self.only
@@ -25,6 +29,15 @@ class Setting:
 
     def inputs(self, workload: str, scale: float | None = None) -> Path:
         return warmed(generated(self.place(scale) / "inputs", workload, scale or self.scale, self.seed))
+
+    def of_reference(self, name: str, measure: Callable[[], Any]) -> Any:
+        """A figure of the reference, which is measured once in a run, or kept from an earlier run."""
+        record = self.place() / "reference" / f"{name}.json"
+        if not (record.exists() and (self.reuse_reference or name in self._recorded)):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(json.dumps(measure()))
+            self._recorded.add(name)
+        return json.loads(record.read_text())
 
     def imported(self, inputs: Path, output: Path, *flags: object, repeats: int | None = None) -> Measured:
         """The median of some runs of `hats import`, each into an empty folder."""
@@ -55,5 +68,8 @@ def duration(seconds: float) -> str:
 
 
 def ratio(theirs: float, ours: float, goal: float | None) -> str:
-    verdict = "" if goal is None else f" (goal {goal:g}x{'' if theirs / ours >= goal else ', short'})"
-    return f"{theirs / ours:.1f}x{verdict}"
+    return f"{theirs / ours:.1f}x{'' if goal is None else verdict(f'{goal:g}x', theirs / ours >= goal)}"
+
+
+def verdict(goal: str, is_met: bool) -> str:
+    return f" (goal {goal}{'' if is_met else ', short'})"

@@ -1,12 +1,11 @@
 """Summaries of a whole survey in a warm process, opening included, beside LSDB on the same files."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.imports import COLLECTION, by_us
-from benchmarks.measure import PYTHON, REFERENCE_PYTHON, SCRIPTS, measured, warmed
+from benchmarks.measure import PYTHON, REFERENCE_PYTHON, scripted, warmed
 from benchmarks.setting import Setting, duration, heading, ratio, row
 
 CASES = {
@@ -19,11 +18,8 @@ _GOAL = 5
 
 def compare(catalog: Path, names: list[str], repeats: int) -> None:
     job = {"catalog": str(warmed(catalog)), "summaries": names, "repeats": repeats}
-    runs = (
-        measured(python, SCRIPTS / "summaries.py", json.dumps({**job, "library": library}))
-        for python, library in ((PYTHON, "hats_core"), (REFERENCE_PYTHON, "lsdb"))
-    )
-    ours, theirs = (json.loads(each.output.splitlines()[-1]) for each in runs)
+    ours = scripted(PYTHON, "summaries.py", job | {"library": "hats_core"})
+    theirs = scripted(REFERENCE_PYTHON, "summaries.py", job | {"library": "lsdb"})
     heading("Summary", "Ours", "LSDB's `map_partitions`", "Ratio")
     for name in names:
         (seconds, answer), (lsdb, expected) = ours[name], theirs[name]

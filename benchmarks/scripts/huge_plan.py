@@ -15,7 +15,7 @@ import pyarrow as pa
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from benchmarks.workloads import WORKLOADS, positions, survey_file
+from benchmarks.workloads import positions, survey_file
 from hats_core.arrays import Ints, sum_by_key
 from hats_core.dataset.finish import Draft, Extras, Leaf, finish_table
 from hats_core.dataset.publication import publishing
@@ -56,7 +56,7 @@ steps = [("choosing tiles", time.perf_counter() - began, f"{len(tiles):,} tiles"
 
 folder = Path(sys.argv[1])
 shutil.rmtree(folder, ignore_errors=True)
-table = survey_file(WORKLOADS["parquet"], ROWS // len(tiles), 0, 0)
+table = survey_file(ROWS // len(tiles), 0, 0)
 table = table.add_column(0, KEY_COLUMN, pa.array(radec_to_cells(table["ra"], table["dec"])))
 options = ParquetOptions(group_rows=group_rows_for(ROWS, table.schema))
 write_parquet(Location.of(folder / "leaf.parquet"), table.schema, [table], options)

@@ -20,6 +20,11 @@ QUERIES = {
     "match": lambda: open_catalog(survey, columns=FOUR).crossmatch(
         open_catalog(other, columns=FOUR), **MATCH
     ),
+    "epoch": lambda: (
+        open_catalog(survey)
+        .at_epoch(2000, epoch=2016)[FOUR]
+        .crossmatch(open_catalog(other, columns=FOUR), **MATCH)
+    ),
 }
 
 

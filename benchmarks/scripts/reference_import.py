@@ -7,17 +7,18 @@ from pathlib import Path
 from dask.distributed import Client
 
 from hats_import import CollectionArguments, ImportArguments, pipeline_with_client
-from hats_import.catalog.file_readers import CsvPyarrowReader
+from hats_import.catalog.file_readers import CsvReader
 
 if __name__ == "__main__":
     job = json.loads(sys.argv[1])
     output = Path(job["output"])
     place = {"output_path": output.parent, "output_artifact_name": output.name, "progress_bar": False}
-    rows = {"input_path": job["inputs"], "file_reader": job["reader"], "pixel_threshold": job["threshold"]}
+    files = sorted(Path(job["inputs"]).iterdir())
+    rows = {"input_file_list": files, "file_reader": job["reader"], "pixel_threshold": job["threshold"]}
     if job["at_level_1"]:
         place["write_table_kwargs"] = {"compression": "zstd", "compression_level": 1}
-        if job["reader"] == "csv":
-            rows["file_reader"] = CsvPyarrowReader()
+    if job["reader"] == "csv.gz":
+        rows["file_reader"] = CsvReader(compression="gzip")
     if job["collection"]:
         arguments = CollectionArguments(**place).catalog(**rows)
         arguments.add_margin(margin_threshold=5, is_default=True).add_index(indexing_column="id")

@@ -19,7 +19,7 @@ from hats_core.errors import NotFoundError
 from hats_core.execution.digest import digest
 from hats_core.execution.executor import Executor, run_stage
 from hats_core.execution.progress import Progress
-from hats_core.execution.sizing import Sizing, SpareMemory
+from hats_core.execution.sizing import Sizing, SpareMemory, most_chunk_bytes, spare_bytes
 from hats_core.storage import FileInfo, Location, each_file
 
 T = TypeVar("T")
@@ -108,16 +108,27 @@ class Checkpoints:
     ) -> None:
         self.scratch, self.executor, self.progress = scratch, executor, progress
         self.keeps_scratch = keeps_scratch
-        self.spare: SpareMemory | None = None
-        self.compresses = False
+        self.compresses = not scratch.is_local
         self._records, self._output = records, output
-        self._begun = False
+        self._begun = self._is_sized = False
         self.sizing = Sizing(executor.workers, executor.chunk_bytes)
         # An earlier run's tasks are found again only if they are cut the same way, though nodes came or went.
         with suppress(NotFoundError, msgspec.DecodeError):
             earlier = msgspec.json.decode((records / _SIZING).read_bytes(), type=Sizing)
-            if earlier.workers > 0 and 0 < earlier.chunk_bytes <= executor.chunk_bytes:
-                self.sizing = earlier
+            if earlier.workers > 0 and 0 < earlier.chunk_bytes <= most_chunk_bytes(executor):
+                self.sizing, self._is_sized = earlier, True
+
+    def fit(self, chunk_bytes: int, *, compresses: bool) -> None:
+        """Take chunks this large, as far as the budget allows, unless some tasks are cut already."""
+        self.compresses |= compresses
+        if not (self._begun or self._is_sized):
+            wanted = min(max(chunk_bytes, self.sizing.chunk_bytes), most_chunk_bytes(self.executor))
+            self.sizing, self._is_sized = self.sizing._replace(chunk_bytes=wanted), True
+
+    @cached_property
+    def spare(self) -> SpareMemory | None:
+        nbytes = 0 if self.keeps_scratch else spare_bytes(self.executor, self.sizing.chunk_bytes)
+        return SpareMemory(nbytes) if nbytes else None
 
     def _begin(self) -> None:
         if not self._begun:

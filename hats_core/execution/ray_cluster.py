@@ -7,20 +7,28 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import islice
 from types import ModuleType
 from typing import Any, TypeVar
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hats_core._version import __version__
-from hats_core.errors import HatsError, HatsWarning, NotFoundError, StorageError
+from hats_core.errors import HatsError, HatsWarning, LimitError, NotFoundError, StorageError
 from hats_core.execution.digest import is_users_module
 from hats_core.execution.ray_connection import OWNER_HOME
-from hats_core.execution.resources import LEAST_TASK_BYTES, MB, PROCESS_BYTES, Resources, chunk_bytes
+from hats_core.execution.resources import (
+    LEAST_TASK_BYTES,
+    MB,
+    MOST_CHUNK_BYTES,
+    PROCESS_BYTES,
+    Resources,
+    chunk_bytes,
+)
 from hats_core.storage import UNFINISHED_SUFFIX, Location
 from hats_core.storage.traffic import count_fetched, fetched_bytes
 
@@ -28,6 +36,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 RETRIES = 8  # for a lost worker or node; an error that a task raises is not retried
+_MEMORY_RETRIES = 2  # another task may have been the cause
 _MOST_TASK_BYTES = 1024 * MB
 _RECOUNT_SECONDS = 10
 _CANCEL_SECONDS = 60
@@ -87,6 +96,38 @@ def _nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
 
 
+class _Lost(HatsError):
+    """A task's worker or node is gone."""
+
+    def __init__(self, error: RayError) -> None:
+        super().__init__(f"Ray lost a task ({type(error).__name__}). Run the same command again.")
+        self.error = error
+
+
+@dataclass
+class _Attempt:
+    task: Any
+    reference: Any
+    losses: int = 0
+    memory_losses: int = 0
+
+    def count_loss(self, error: RayError) -> None:
+        """Raise unless the task is to be tried again."""
+        self.losses += 1
+        self.memory_losses += isinstance(error, OutOfMemoryError)
+        way_out = "--workers or --memory (workers, memory_limit). A build resumes with the same command."
+        if self.memory_losses > _MEMORY_RETRIES:
+            raise LimitError(
+                f"Ray killed a task {self.memory_losses} times because its node ran out of memory. "
+                f"Lower {way_out}"
+            ) from error
+        if self.losses > RETRIES:
+            raise HatsError(
+                f"Ray could not finish a task ({type(error).__name__}) in {self.losses} tries. "
+                f"If its workers run out of memory, lower {way_out}"
+            ) from error
+
+
 class RayExecutor:
     """An `Executor` on Ray. `is_local` says that every worker is on this machine."""
 
@@ -98,12 +139,15 @@ class RayExecutor:
         at_once = max(min(cores, self.memory // (PROCESS_BYTES + LEAST_TASK_BYTES) - 1), 1)
         share = min((self.memory - PROCESS_BYTES) // at_once, _MOST_TASK_BYTES, smallest or _MOST_TASK_BYTES)
         self.chunk_bytes = chunk_bytes(max(share - PROCESS_BYTES, LEAST_TASK_BYTES))
+        budget = (self.memory - PROCESS_BYTES) // at_once - PROCESS_BYTES
+        self.most_chunk_bytes = max(chunk_bytes(budget, MOST_CHUNK_BYTES), self.chunk_bytes)
         self._is_local, self._most_workers = is_local, resources.workers
         self._most_per_node = at_once if at_once < cores else None
         self._count_workers()
-        self._remote = ray.remote(
-            num_cpus=1, memory=share, max_retries=RETRIES, scheduling_strategy="SPREAD"
-        )(_call)
+        # Given any retries, Ray repeats a task that it killed for memory without end. So they are ours.
+        self._remote = ray.remote(num_cpus=1, memory=share, max_retries=0, scheduling_strategy="SPREAD")(
+            _call
+        )
 
     def _count_workers(self) -> None:
         """Where the cores are the only limit, some tasks queue: none idles, and an autoscaler sees demand."""
@@ -119,20 +163,28 @@ class RayExecutor:
         self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = False
     ) -> Iterator[tuple[int, R]]:
         waiting, modules = enumerate(tasks), _users_modules()
-        running: dict[Any, int] = {}
+        running: dict[int, _Attempt] = {}
         try:
             while True:
                 if time.monotonic() - self._counted > _RECOUNT_SECONDS:  # nodes come and go
                     self._count_workers()
                 for number, task in islice(waiting, max(self._in_flight - len(running), 0)):
-                    running[self._submit(function, task, modules)] = number
+                    running[number] = _Attempt(task, self._submit(function, task, modules))
                 if not running:
                     return
-                awaited = list(islice(running, 1) if ordered else running)
-                for ready in ray.wait(awaited, num_returns=1, timeout=_RECOUNT_SECONDS)[0]:
-                    yield running.pop(ready), self._result(ready)
+                awaited = {running[n].reference: n for n in (islice(running, 1) if ordered else running)}
+                for reference in ray.wait(list(awaited), timeout=_RECOUNT_SECONDS)[0]:
+                    attempt = running[number := awaited[reference]]
+                    try:
+                        result = self._result(reference)
+                    except _Lost as lost:
+                        attempt.count_loss(lost.error)
+                        attempt.reference = self._submit(function, attempt.task, modules)
+                    else:
+                        del running[number]
+                        yield number, result
         finally:
-            _cancel(list(running))
+            _cancel([attempt.reference for attempt in running.values()])
 
     def _submit(self, function: Callable[[T], R], task: T, modules: list[ModuleType]) -> Any:
         try:
@@ -155,10 +207,7 @@ class RayExecutor:
                 ) from error
             raise
         except RayError as error:
-            raise HatsError(
-                f"Ray could not finish a task ({type(error).__name__}), though it tries {RETRIES + 1} times. "
-                "If its workers run out of memory, lower --workers or --memory; the same command resumes."
-            ) from error
+            raise _Lost(error) from error
         count_fetched(fetched)  # for the progress that is shown here
         for message in messages:
             warnings.warn(message, HatsWarning, stacklevel=2)

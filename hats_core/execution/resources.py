@@ -12,6 +12,8 @@ MB = 1 << 20
 PROCESS_BYTES = 160 * MB  # the interpreter and its libraries
 LEAST_TASK_BYTES = 64 * MB
 CHUNKS_PER_TASK = 10
+USUAL_CHUNK_BYTES = 32 * MB  # of narrow rows; larger chunks fall out of the processor's caches
+MOST_CHUNK_BYTES = 512 * MB  # four of them still fit Arrow's 32-bit offsets
 LEAST_MEMORY = PROCESS_BYTES + LEAST_TASK_BYTES
 _DEFAULT_SHARE = 0.5
 _CGROUP = Path("/sys/fs/cgroup")
@@ -83,10 +85,9 @@ class Resources:
         return max(int((available or machine_memory()) * _DEFAULT_SHARE), LEAST_MEMORY)
 
 
-def chunk_bytes(task_memory: int) -> int:
+def chunk_bytes(task_memory: int, most: int = USUAL_CHUNK_BYTES) -> int:
     """How many bytes of rows a task should hold at a time.
 
     A task keeps several copies while it decodes, sorts and encodes, and its allocator keeps more.
-    Past the cap, larger chunks only fall out of the processor's caches.
     """
-    return min(task_memory // CHUNKS_PER_TASK, 32 * MB)
+    return min(task_memory // CHUNKS_PER_TASK, most)

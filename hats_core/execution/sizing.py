@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hats_core.execution.resources import MB
+from hats_core.execution.executor import Executor
+from hats_core.execution.resources import CHUNKS_PER_TASK, MB, PROCESS_BYTES, USUAL_CHUNK_BYTES
+from hats_core.execution.threads import ThreadExecutor
 
 _MOST_CHUNKS = 16  # in one task
 _LEAST_HELD_BYTES = 1 * MB  # a smaller file costs next to nothing, and lets its task be recorded
 _HOLDING_SECONDS = 30
+_HELD_SHARE = 0.7  # the rest is for the allocator, and for what the driver keeps
 
 
 class Sizing(NamedTuple):
@@ -36,6 +39,20 @@ class Sizing(NamedTuple):
             found.append(slice(first, max(last, first + 1)))
             first = found[-1].stop
         return found
+
+
+def most_chunk_bytes(executor: Executor) -> int:
+    """The largest chunk that the budget has room for. An executor that does not say keeps to its own."""
+    is_usual = executor.chunk_bytes == USUAL_CHUNK_BYTES
+    return getattr(executor, "most_chunk_bytes", USUAL_CHUNK_BYTES) if is_usual else executor.chunk_bytes
+
+
+def spare_bytes(executor: Executor, chunk_bytes: int) -> int:
+    """How much of the budget may hold results. Only threads can share those."""
+    if not isinstance(executor, ThreadExecutor) or executor.chunk_bytes < USUAL_CHUNK_BYTES:
+        return 0
+    unused = executor.memory - PROCESS_BYTES - executor.workers * CHUNKS_PER_TASK * chunk_bytes
+    return max(int(unused * _HELD_SHARE), 0)
 
 
 class SpareMemory:

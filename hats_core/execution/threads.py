@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from hats_core.execution.resources import (
     LEAST_TASK_BYTES,
+    MOST_CHUNK_BYTES,
     PROCESS_BYTES,
     Resources,
     chunk_bytes,
@@ -27,6 +28,7 @@ class ThreadExecutor:
         for_tasks = self.memory - PROCESS_BYTES
         self.workers = min(resources.workers or machine_cores(), for_tasks // LEAST_TASK_BYTES)
         self.chunk_bytes = chunk_bytes(for_tasks // self.workers)
+        self.most_chunk_bytes = chunk_bytes(for_tasks // self.workers, MOST_CHUNK_BYTES)
 
     def map(
         self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = False

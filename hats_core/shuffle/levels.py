@@ -14,6 +14,7 @@ from hats_core.shuffle.runs import BATCHES_PER_CHUNK, RunWriter, SortedRun
 
 #: The most runs merged at once. A batch of each is then four chunks of memory.
 FAN_IN = 4 * BATCHES_PER_CHUNK
+_SAMPLE_STEP = 8  # a merge task is many chunks, so few of the samples place its cuts well enough
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +29,6 @@ def _merge(task: _Merge, outputs: TaskOutputs) -> list[SortedRun]:
     for table in merged(outputs.scratch, task.share, task.ordering, outputs.chunk_bytes):
         writer.write_sorted(table)
     return writer.close()
-
-
-def most_levels(runs: float) -> int:
-    """The merge levels that so many runs need if all of them overlap."""
-    return 0 if runs <= FAN_IN else 1 + most_levels(runs / FAN_IN)
 
 
 def reduce_fan_in(
@@ -63,7 +59,9 @@ def _merge_level(
     tasks = {
         digest(settings, share): _Merge(share, ordering, lane)
         for lane, group in enumerate(groups)
-        for share in shares(group, ordering, even_cuts(group, ordering, lambda _: task_bytes))
+        for share in shares(
+            group, ordering, even_cuts(group, ordering, lambda _: task_bytes, step=_SAMPLE_STEP)
+        )
         if share.runs
     }
     unfinished = Counter(task.lane for task in tasks.values())

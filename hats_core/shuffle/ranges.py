@@ -41,14 +41,16 @@ def even_cuts(
     task_bytes: Callable[[float], float],
     *,
     hints: Sequence[Key] = (),
+    step: int = 1,
 ) -> list[Key]:
     """Cut at sampled keys, with about `task_bytes(bytes still to come)` between one cut and the next.
 
-    Ascending `hints` are cuts too, wherever samples lie on both sides. No range is empty.
+    Ascending `hints` are cuts too, wherever samples lie on both sides. No range is empty. With a `step`, only
+    one of so many samples is used.
     """
     samples: list[tuple[Key, float]] = []
-    for run in runs:
-        _, *marks, _ = run.marked_keys(ordering)
+    for number, run in enumerate(runs):
+        marks = run.sampled_keys(ordering, step, number)
         samples.extend((key, run.nbytes / len(marks)) for key in marks)
     samples.sort()
     cuts: list[Key] = []

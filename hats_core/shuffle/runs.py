@@ -18,9 +18,10 @@ from hats_core.shuffle.keys import Key, KeyRange, Ordering
 from hats_core.storage import Location
 
 BATCHES_PER_CHUNK = 64
-_MARKS_PER_CHUNK = 16
+MARKS_PER_CHUNK = 16
+_WRITE_BYTES = 1 << 18
 _FIRST_KEYS = b"first_keys"
-_WHOLE_NUMBERS = b"int64..."  # no IPC stream begins so
+WHOLE_NUMBERS = b"int64..."  # no IPC stream begins so
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +39,14 @@ class SortedRun:
     def fingerprint(self) -> str:
         return self.name
 
-    def marked_keys(self, ordering: Ordering) -> list[Key]:
-        return _unpack_keys(self.marks, ordering.for_cuts)
+    def sampled_keys(self, ordering: Ordering, step: int = 1, offset: int = 0) -> list[Key]:
+        """Evenly spaced keys: one of every `step` marks, and at least one."""
+        some = _unpack_keys(self.marks, ordering.for_cuts, slice(1 + offset % step, -1, step))
+        return some or _unpack_keys(self.marks, ordering.for_cuts, slice(1, 2))
 
     def bounds(self, ordering: Ordering) -> tuple[Key, Key]:
         """The first key and the last, as far as they count for cuts."""
-        first, last = _unpack_keys(self.marks, ordering.for_cuts, ends_only=True)
+        first, last = _unpack_keys(self.marks, ordering.for_cuts, [0, -1])
         return first, last
 
 
@@ -71,18 +74,17 @@ def _pack_keys(keys: pa.Table) -> bytes:
     """Whole numbers, which most keys are, go without Arrow's framing: a driver may read a million such."""
     if all(column.type == pa.int64() and not column.null_count for column in keys.columns):
         return (
-            _WHOLE_NUMBERS
-            + np.stack([to_numpy(column) for column in keys.columns], 1).astype("<i8").tobytes()
+            WHOLE_NUMBERS + np.stack([to_numpy(column) for column in keys.columns], 1).astype("<i8").tobytes()
         )
     return table_to_bytes(keys)
 
 
-def _unpack_keys(data: bytes, ordering: Ordering, *, ends_only: bool = False) -> list[Key]:
-    if not data.startswith(_WHOLE_NUMBERS):
-        keys = ordering.keys(table_from_bytes(data))
-        return [keys[0], keys[-1]] if ends_only else keys
-    rows = np.frombuffer(data, "<i8", offset=len(_WHOLE_NUMBERS)).reshape(-1, len(ordering.by)).tolist()
-    return [tuple([(0, value) for value in row]) for row in ([rows[0], rows[-1]] if ends_only else rows)]
+def _unpack_keys(data: bytes, ordering: Ordering, wanted: slice | list[int] = slice(None)) -> list[Key]:
+    if not data.startswith(WHOLE_NUMBERS):
+        keys = table_from_bytes(data)
+        return ordering.keys(take(keys, np.arange(len(keys))[wanted]))
+    rows = np.frombuffer(data, "<i8", offset=len(WHOLE_NUMBERS)).reshape(-1, len(ordering.by))[wanted]
+    return [tuple([(0, value) for value in row]) for row in rows.tolist()]
 
 
 class RunWriter:
@@ -97,7 +99,7 @@ class RunWriter:
     ) -> None:
         self._outputs, self._ordering = outputs, ordering
         self._hold_bytes = hold_bytes or outputs.chunk_bytes
-        self._mark_bytes = min(outputs.chunk_bytes // _MARKS_PER_CHUNK, mark_bytes or outputs.chunk_bytes)
+        self._mark_bytes = min(outputs.chunk_bytes // MARKS_PER_CHUNK, mark_bytes or outputs.chunk_bytes)
         self._held: list[pa.Table] = []
         self._held_bytes = 0
         self._runs: list[SortedRun] = []
@@ -146,9 +148,14 @@ class RunWriter:
 
     def _write_file(self, name: str, rows: _HeldRows) -> int:
         schema = rows.batches[0].schema.with_metadata({_FIRST_KEYS: rows.first_keys})
+        codec = pa.Codec("zstd", 1) if self._outputs.compresses else None
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         with self._outputs.add(self._outputs.scratch / name).writer() as sink:
-            with pa.ipc.new_file(sink, schema) as writer:
-                writer.write_table(pa.Table.from_batches(rows.batches))
+            buffered = pa.BufferedOutputStream(sink, _WRITE_BYTES)  # Arrow writes each buffer by itself
+            with pa.ipc.new_file(buffered, schema, options=options) as writer:
+                for batch in rows.batches:
+                    writer.write_batch(batch)
+            buffered.detach()
             return int(sink.tell())
 
 

@@ -16,6 +16,7 @@ from hats_core.execution.checkpoints import Checkpoints, ScratchSpent, TaskOutpu
 from hats_core.execution.sizing import Sizing
 from hats_core.format import layout
 from hats_core.shuffle import Ordering, SortedRun, reduce_fan_in
+from hats_core.shuffle.fitting import fitting_chunk_bytes, is_worth_compressing
 from hats_core.storage import Location, PathLike, StorageOptions
 from hats_core.write.spec import JobSpec
 
@@ -78,6 +79,11 @@ class Job:
     @property
     def scratch(self) -> Location:
         return self.checkpoints.scratch
+
+    def fit(self, nbytes: int, columns: int) -> None:
+        """Size the tasks for rows of so many bytes in all. It counts only before the first stage."""
+        chunk_bytes = fitting_chunk_bytes(nbytes, columns, self.sizing.workers)
+        self.checkpoints.fit(chunk_bytes, compresses=is_worth_compressing(nbytes))
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -108,7 +108,7 @@ class Streamed:
 
 
 @dataclass(frozen=True)
-class _TaskResult:
+class TaskResult:
     leaves: list[Leaf]
     fed: list[list[SortedRun]]
     sky_files: list[str]
@@ -127,7 +127,7 @@ def stream_tiles(job: Job, stage: str, sources: Sequence[TileSource], sink: Sink
     return Streamed([leaf for each in results for leaf in each.leaves], fed, skymap, greatest)
 
 
-def _stream(task: tuple[TileSource, Sink], outputs: TaskOutputs) -> _TaskResult:
+def _stream(task: tuple[TileSource, Sink], outputs: TaskOutputs) -> TaskResult:
     source, sink = task
     hold_bytes = 2 * outputs.chunk_bytes // max(len(sink.feeds), 2)
     runs = [RunWriter(outputs, feed.ordering, hold_bytes, feed.mark_bytes) for feed in sink.feeds]
@@ -153,4 +153,4 @@ def _stream(task: tuple[TileSource, Sink], outputs: TaskOutputs) -> _TaskResult:
         else:
             for _ in watched(chunks):
                 pass
-    return _TaskResult(leaves, [writer.close() for writer in runs], counter.close(), max(peaks))
+    return TaskResult(leaves, [writer.close() for writer in runs], counter.close(), max(peaks))

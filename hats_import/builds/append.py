@@ -16,7 +16,7 @@ from hats_core.write.owners import KeyedRows, feed_new_owners, feed_stored_owner
 from hats_core.write.rewrite import RewriteTarget, RowEdits, rewrite_rows, stored_ordering
 from hats_import.builds import repeats
 from hats_import.builds.arrangements import ByKey, ByPosition
-from hats_import.builds.ingest import ingest, plan_reading
+from hats_import.builds.ingest import fit_job, ingest, plan_reading
 from hats_import.builds.nesting import nest_detections, plan_nests
 from hats_import.builds.rejected import RejectedRows, keep_rejected, warn_of_rejected
 from hats_import.readers import InputPlan, InputSpec
@@ -40,6 +40,7 @@ def build_append(job: Job, spec: AppendSpec) -> Outcome:
         if not spec.force:
             repeats.refuse_repeated_files(table, nest.input, prints, [*known.whole, *known.partly_deleted])
 
+    fit_job(job, [nest.input for nest in nests] + ([plan] if plan else []))
     if not plan:
         new = _NewRows(RowEdits(stored_ordering(table)))
     elif spec.key:

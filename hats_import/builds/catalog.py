@@ -30,7 +30,7 @@ from hats_core.write.table import TableContents, write_table
 from hats_core.write.tile_size import size_tiles
 from hats_core.write.tiles import choose_partition, merged_tiles
 from hats_import.builds.arrangements import ByPosition
-from hats_import.builds.ingest import ingest, plan_reading
+from hats_import.builds.ingest import fit_job, ingest, plan_reading
 from hats_import.builds.nesting import nest_detections, plan_nests
 from hats_import.builds.rejected import keep_rejected
 from hats_import.builds.repeats import Fingerprints, fingerprints
@@ -62,6 +62,7 @@ def import_table(spec: ImportSpec, output: TableOutput, members: Sequence[Member
     for member in members:
         member.feed(early)
 
+    fit_job(job, [plan, *(nest.input for nest in nests)])
     ingested = ingest(job, plan, arrangement, spec.expected_rows)
     runs, ordering, map_order = ingested.runs, ingested.ordering, spec.tiling.map_order
     if not ingested.plan.schema.equals(plan.schema):  # a key may have proved to be text

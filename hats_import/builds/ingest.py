@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -72,11 +72,17 @@ def plan_reading(job: Job, spec: InputSpec) -> InputPlan:
         return plan_inputs(spec, chunk_bytes=job.sizing.chunk_bytes, workers=job.sizing.workers)
 
 
+def fit_job(job: Job, plans: Sequence[InputPlan]) -> None:
+    """Size the job's tasks for these inputs, before any is read."""
+    job.fit(sum(plan.estimated_bytes for plan in plans), max(len(plan.schema) for plan in plans))
+
+
 def ingest(
     job: Job, plan: InputPlan, arrangement: Arrangement, expected_rows: int = 0, stage: str = "map"
 ) -> Ingested:
     """Read every split, and again those that the whole input shows to have been misread."""
     results: dict[str, MappedSplit] = {}
+    plan = plan.divided(job.sizing.chunk_bytes, job.sizing.workers)
     warned = _warn(plan, set())
     for attempt in range(1, 100):
         ordering = arrangement.ordering(plan.schema)

@@ -5,7 +5,8 @@ from functools import partial
 
 from hats_core.execution import ThreadExecutor
 from hats_core.execution.resources import CHUNKS_PER_TASK, PROCESS_BYTES
-from hats_core.shuffle.levels import most_levels
+from hats_core.execution.sizing import most_chunk_bytes, spare_bytes
+from hats_core.shuffle.fitting import fitting_chunk_bytes
 from hats_core.write.index_rows import IndexFeed
 from hats_import.arguments.catalog import ImportArguments
 from hats_import.arguments.collection import CollectionArguments
@@ -45,12 +46,10 @@ def preview(given: ImportArguments | CollectionArguments) -> Preview:
         IndexFeed.of(reader, index.layout)
     # Detections are sorted twice: by their key, and then by their object's position.
     nbytes = int(plan.estimated_bytes + 2 * sum(nest.input.estimated_bytes for nest in nests))
-    copies = 1 + most_levels(nbytes / executor.chunk_bytes)  # each merge level writes the rows again
-    held = CHUNKS_PER_TASK * min(executor.workers * executor.chunk_bytes, nbytes)
-    return Preview(
-        plan,
-        nests,
-        executor.workers,
-        copies * (nbytes + len(indexes) * plan.estimated_rows * _INDEX_ROW_BYTES),
-        PROCESS_BYTES + held,
-    )
+    chunk = fitting_chunk_bytes(nbytes, len(plan.schema), executor.workers)
+    chunk = min(max(chunk, executor.chunk_bytes), most_chunk_bytes(executor))
+    runs = nbytes + len(indexes) * plan.estimated_rows * _INDEX_ROW_BYTES
+    held = min(runs, spare_bytes(executor, chunk))
+    working = CHUNKS_PER_TASK * min(executor.workers * chunk, nbytes)
+    # A slow job stops holding runs in memory, so all of them may need scratch space.
+    return Preview(plan, nests, executor.workers, runs, PROCESS_BYTES + working + held)

@@ -13,7 +13,7 @@ from hats_core.storage import Location
 from hats_import.readers.columns import DeclaredColumns, distinct_headers, text_warnings
 from hats_import.readers.rejected import finish_rejected_rows, rejected_columns
 from hats_import.readers.source import InputFile
-from hats_import.readers.splits import Split, SplitReport
+from hats_import.readers.splits import Split, SplitReport, make_splits
 from hats_import.readers.types.evidence import Evidence
 
 
@@ -33,6 +33,13 @@ class InputPlan:
     sampled: Evidence = field(repr=False)
     notes: Mapping[str, str] = field(repr=False)  # the warnings, by their subject
     rejected_schema: pa.Schema | None = field(default=None, repr=False)
+
+    def divided(self, chunk_bytes: int, workers: int) -> InputPlan:
+        """The same plan, before any reading, with splits of another size."""
+        texts = frozenset().union(*(split.text_columns for split in self.splits))
+        return replace(
+            self, splits=make_splits(self.files, self.splits[0].rules, texts, chunk_bytes, workers)
+        )
 
     @property
     def estimated_rows(self) -> int:

@@ -31,7 +31,7 @@ from hats_import.readers.registry import check_reader, get_file_reader
 from hats_import.readers.selection import ColumnSelection, is_pandas_index
 from hats_import.readers.source import InputFile
 from hats_import.readers.spec import InputSpec
-from hats_import.readers.splits import RowRules, Split, divide_files
+from hats_import.readers.splits import RowRules, make_splits
 from hats_import.readers.types.casts import arrow_type, plain_type
 from hats_import.readers.types.evidence import Evidence
 
@@ -80,10 +80,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         dec_column=axes[1].name if axes else None,
         frame=positions.frame,
         epoch=positions.epoch,
-        splits=[
-            Split(group, span, rules, chunk_bytes, texts if group[0].notation else frozenset())
-            for group, span in divide_files(sources, chunk_bytes, workers)
-        ],
+        splits=make_splits(sources, rules, texts, chunk_bytes, workers),
         columns=columns,
         sampled=sampled,
         notes={note: note for note in notes} | text_warnings(schema, sampled),

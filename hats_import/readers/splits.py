@@ -108,3 +108,13 @@ def divide_files(
 
 def _bytes(source: InputFile) -> int:
     return source.estimated_bytes + 8 * source.estimated_rows
+
+
+def make_splits(
+    files: Sequence[InputFile], rules: RowRules, texts: frozenset[str], chunk_bytes: int, workers: int
+) -> list[Split]:
+    """`texts` are the columns that files of text are known to hold as text."""
+    return [
+        Split(group, span, rules, chunk_bytes, texts if group[0].notation else frozenset())
+        for group, span in divide_files(files, chunk_bytes, workers)
+    ]

@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -79,3 +81,19 @@ def test_an_address_with_no_cluster_is_refused_at_once(scheme, words):
         resources = Resources(ray_address=f"{scheme}127.0.0.1:{closed.getsockname()[1]}")
         with pytest.raises(ArgumentError, match=words), open_executor(resources):
             pass
+
+
+def test_a_task_that_is_killed_for_memory_ends_the_job():
+    """With so low a threshold, Ray's monitor kills every task, though little memory is used."""
+    code = """
+import time
+from hats_core.execution import Resources, open_executor
+
+with open_executor(Resources(workers=1, ray_address="local")) as executor:
+    list(executor.map(time.sleep, [60]))
+"""
+    settings = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "100"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True, timeout=120
+    )
+    assert "LimitError: Ray killed a task 3 times" in done.stderr

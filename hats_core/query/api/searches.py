@@ -102,13 +102,26 @@ class SkySearch(Search):
     def _outline(self, frame: str) -> Region | Ints:
         return self._cover(frame)
 
-    def plot(self, projection: str = "MOL", title: str | None = None, **options: Any) -> tuple[Any, Any]:
+    def plot(
+        self,
+        projection: str = "MOL",
+        title: str | None = None,
+        fov: Any = None,
+        center: Any = None,
+        wcs: Any = None,
+        frame_class: type | None = None,
+        ax: Any = None,
+        fig: Any = None,
+        **options: Any,
+    ) -> tuple[Any, Any]:
         """Outline the region, on the current map if there is one.
 
         Parameters
         ----------
-        projection, title, **options
-            Those of `Catalog.plot_density` for the view, and Matplotlib's for a patch, such as `fc`.
+        projection, title, fov, center, wcs, frame_class, ax, fig
+            As in `Catalog.plot_density`.
+        **options
+            Matplotlib's for a patch, such as `fc`.
 
         Returns
         -------
@@ -116,8 +129,9 @@ class SkySearch(Search):
         """
         from hats_core.query.api.pictures import draw_search
 
-        view = {} if projection == "MOL" else {"projection": projection}
-        return draw_search(self._outline, {**view, "title": title or None, **options})
+        view = {"fov": fov, "center": center, "wcs": wcs, "frame_class": frame_class, "ax": ax, "fig": fig}
+        view |= {"projection": None if projection == "MOL" else projection, "title": title or None}
+        return draw_search(self._outline, {**view, **options})
 
 
 class RegionSearch(SkySearch):

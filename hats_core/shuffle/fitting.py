@@ -1,0 +1,23 @@
+"""How large the chunks of a shuffle should be, and whether its runs are worth compressing."""
+
+from hats_core.execution.resources import machine_memory
+from hats_core.shuffle.levels import FAN_IN
+from hats_core.shuffle.runs import BATCHES_PER_CHUNK
+
+# Each column of each batch costs some microseconds, whatever it holds.
+_COLUMN_BYTES_IN_BATCH = 4 << 10
+_RUN_FILLING = 0.7  # a run is seldom a whole chunk
+_LEAST_CHUNKS_PER_WORKER = 2
+
+
+def fitting_chunk_bytes(nbytes: int, columns: int, workers: int) -> int:
+    """Enough that wide rows come in batches of some length, and that all runs can be merged at once."""
+    for_width = min(
+        columns * _COLUMN_BYTES_IN_BATCH * BATCHES_PER_CHUNK, nbytes // (_LEAST_CHUNKS_PER_WORKER * workers)
+    )
+    return max(for_width, int(nbytes / FAN_IN / _RUN_FILLING))
+
+
+def is_worth_compressing(nbytes: int) -> bool:
+    """Runs that the page cache cannot keep move at the disk's pace, which zstd outruns."""
+    return nbytes > machine_memory()
