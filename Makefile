@@ -7,7 +7,7 @@ REFERENCE := .venv-reference
 REFERENCE_PYTHON ?= $(or $(lastword $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.12*/bin/python)),3.12)
 COMPILE := $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: help setup demo test lint format interop bench lock clean
+.PHONY: help setup demo test lint format interop lowest bench lock clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -52,6 +52,12 @@ format: setup  ## Format the code
 interop: setup $(REFERENCE)/.ready  ## Run the tests that compare with hats, hats-import and LSDB
 	$(BIN)/pytest -q -m interop $(ARGS)
 
+lowest: | $(UV)  ## Run the tests with the lowest versions that pyproject.toml allows
+	$(UV) venv --quiet --clear --python .venv-uv/bin/python .venv-lowest
+	$(UV) pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml -o .venv-lowest/pins.txt
+	$(UV) pip install --quiet --compile-bytecode --python .venv-lowest -c .venv-lowest/pins.txt --group dev -e .
+	.venv-lowest/bin/pytest -q -n 2 --dist loadfile $(ARGS)
+
 bench: setup $(REFERENCE)/.ready  ## Time imports and queries beside the reference
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -60,4 +66,4 @@ lock: | $(UV)  ## Pin the versions in requirements/
 	$(COMPILE) --python-version 3.12 requirements/reference.in -o requirements/reference.txt
 
 clean:  ## Remove the environments and all that was built
-	rm -rf .venv .venv-uv $(REFERENCE) build dist
+	rm -rf .venv .venv-uv .venv-lowest $(REFERENCE) build dist

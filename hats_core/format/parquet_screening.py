@@ -60,11 +60,16 @@ class RowGroups:
         """Raise unless it is safe to ask pyarrow for every column chunk and its statistics."""
         if self._is_screened:
             return
-        reader = pq.ParquetFile(_Nothing(), metadata=self._metadata, pre_buffer=True)
-        for number in range(self._metadata.num_row_groups):
-            self._decode(number)
-            with suppress(_ReadAttemptedError):
-                reader.read_row_group(number, use_threads=False)
+        # The reader keeps its last exception, and so this frame and all its callers', where the collector
+        # cannot see it. No frame may be left holding the reader, or none of them would ever be freed.
+        reader = pq.ParquetFile(_Nothing(), metadata=self._metadata, pre_buffer=True).reader
+        try:
+            for number in range(self._metadata.num_row_groups):
+                self._decode(number)
+                with suppress(_ReadAttemptedError):
+                    reader.read_row_group(number, use_threads=False)
+        finally:
+            del reader
         self._is_screened = True
 
 

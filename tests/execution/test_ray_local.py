@@ -7,13 +7,15 @@ import sys
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import pytest
 
+import hats_core
 from hats_core.errors import ArgumentError
 from hats_core.execution import Resources, open_executor
 from hats_import import AppendArguments, pipeline_with_client
 from hats_import.cli import main
-from tests.support.catalogs import index_rows, leaves
+from tests.support.catalogs import assert_sound, index_rows, leaves
 from tests.support.surveys import saved, survey
 
 pytestmark = pytest.mark.ray
@@ -49,6 +51,33 @@ def test_a_collection_and_an_append_match_those_of_threads(tmp_path, capfd):
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(started, timeout=20)[1])
     assert {name: os.environ.get(name) for name in environment} == environment
     assert capfd.readouterr().err == ""
+
+
+def test_every_change_matches_that_of_threads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stars = survey(1000)
+    saved(stars, tmp_path / "raw")
+    saved(survey(100, 1, first_id=950), tmp_path / "corrections")
+    saved(survey(100, 2, first_id=2000), tmp_path / "night")
+    saved(pa.table({"id": stars["id"], "z": stars["dec"]})[:300], tmp_path / "redshifts")
+    saved(pa.table({"object": stars["id"], "t": stars["ra"]})[200:], tmp_path / "detections")
+    lines = [
+        "import raw -o {0} --pixel-threshold 300 --margin 3600 --index id --leaf-folders",
+        "append {0} corrections --key id",
+        "append {0} night",
+        "compact {0}",
+        "add-columns {0} redshifts --key id",
+        "append {0} --nest lc=detections --nest-on id=object --nest-sort t",
+        "delete {0} --where mag>20",
+        "set {0} --unit mag=mag --leaves",
+        "copy {0} {0}-mirror",
+    ]
+    assert not any(main([*line.format("threads").split(), "-q"]) for line in lines)
+    expected = hats_core.open_catalog("threads-mirror").to_arrow()
+    with open_executor(Resources(workers=2, ray_address="local")):
+        assert not any(main([*line.format("ray").split(), "-q"]) for line in lines)
+    assert hats_core.open_catalog("ray-mirror").to_arrow().equals(expected) and len(expected) > 800
+    assert_sound(tmp_path / "ray-mirror")
 
 
 def test_it_is_kept_from_the_network_whatever_the_environment(monkeypatch, tmp_path):

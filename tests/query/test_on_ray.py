@@ -15,12 +15,29 @@ def with_process(frame):
     return frame.assign(process=os.getpid())
 
 
+class EvenIds(hats_core.KdTreeCrossmatch):
+    def perform_crossmatch(self, args):
+        left, right, extra = super().perform_crossmatch(args)
+        even = args.right_df["id"].to_numpy()[right] % 2 == 0
+        return left[even], right[even], extra[even]
+
+
 def test_ray_gives_what_threads_give(tables, variants, tmp_path):
     left, right = (variants(side, "coarse").box_search((350, 50), (-25, 25)) for side in (0, 1))
     held = hats_core.from_dataframe(tables[1])
     chains = [
         left.query("mag < 15").crossmatch(right, radius_arcsec=20, how="outer", one_to_one=True),
         left.id_search({"id": tables[0]["id"][:300]}).join_nested(held, "id", "id"),
+        left.assign(pmra="9e3", pmdec="mag * 100")
+        .at_epoch(2000, epoch=2001)
+        .crossmatch(right, radius_arcsec=20),
+        left.crossmatch(right, radius_arcsec=20, errors=(1, "mag"), max_sigma=0.1, how="anti"),
+        left.crossmatch(right, algorithm=EvenIds(n_neighbors=3, radius_arcsec=20)),
+        left.crossmatch_nested(right, radius_arcsec=20, nested_column_name="lc").map_rows(
+            lambda row: {"n": len(row["lc.id"])}, "lc.id", meta={"n": int}, append_columns=True
+        ),
+        left.concat(right).prune_empty_partitions(),
+        left.merge_asof(right),
     ]
     expected, counts = [chain.compute() for chain in chains], left.aggregate(by="kind")
 
@@ -32,6 +49,7 @@ def test_ray_gives_what_threads_give(tables, variants, tmp_path):
             cut.sky_map("twice"),
             cut.nlargest(5, "twice")["id"].tolist(),
             spreads,
+            cut.random_sample(9, seed=1)["id"].tolist(),
         )
 
     summaries = summarise()
