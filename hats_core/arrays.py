@@ -50,6 +50,9 @@ def to_numpy(column: Column) -> np.ndarray:
     kind = array.type
     if pa.types.is_boolean(kind) and not array.null_count:
         return to_numpy(array.cast(pa.uint8())).view(bool)
+    if array.null_count and pa.types.is_floating(kind):
+        values, valid = _split_nulls(array)
+        return np.where(valid.view(bool), to_numpy(values), np.nan)
     if array.null_count or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return array.to_numpy(zero_copy_only=False)
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
@@ -73,15 +76,18 @@ def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=table.schema)
 
 
-def _take_with_nulls(array: pa.Array, places: pa.Array) -> pa.Array:
-    """Arrow branches on each null, and is three times as fast with the values and the validity apart."""
+def _split_nulls(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The numbers, with anything in place of a null, and for each a 1 if it is valid."""
     bits, values = array.buffers()
     valid = np.unpackbits(np.frombuffer(bits, np.uint8), count=array.offset + len(array), bitorder="little")
-    parts = (
-        pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset),
-        from_numpy(valid[array.offset :]),
-    )
-    taken, is_valid = (pc.take(part, places, boundscheck=False) for part in parts)
+    plain = pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset)
+    return plain, valid[array.offset :]
+
+
+def _take_with_nulls(array: pa.Array, places: pa.Array) -> pa.Array:
+    """Arrow branches on each null, and is three times as fast with the values and the validity apart."""
+    values, valid = _split_nulls(array)
+    taken, is_valid = (pc.take(part, places, boundscheck=False) for part in (values, from_numpy(valid)))
     packed = pa.py_buffer(np.packbits(to_numpy(is_valid), bitorder="little"))
     return pa.Array.from_buffers(array.type, len(places), [packed, taken.buffers()[1]])
 

@@ -200,7 +200,11 @@ class _LeafInspector:
                 file = FoundFile(location, info)
                 kept = None if is_new else find_kept_entry(leaf.path, file, self.old)
                 entry, footer = (
-                    (kept, None) if kept and not needs_footer else read_entry(leaf.path, leaf.pixel, file)
+                    (kept, None)
+                    if kept and not needs_footer
+                    else read_entry(
+                        leaf.path, leaf.pixel, file, known=kept.record if kept else None, is_own=is_new
+                    )
                 )
                 if leaf.rows in (None, entry.rows):
                     return _LeafFacts(entry, footer, kept is not None)

@@ -37,12 +37,18 @@ def find_kept_entry(path: str, file: FoundFile, old: Manifest | None) -> Entry |
     return entry._replace(record=replace(entry.record, stamp=stamp_file(file.info)))
 
 
-def read_entry(path: str, pixel: Pixel | None, file: FoundFile) -> tuple[Entry, pq.FileMetaData]:
-    """A data file's entry, and its footer."""
+def read_entry(
+    path: str, pixel: Pixel | None, file: FoundFile, *, known: FileRecord | None = None, is_own: bool = False
+) -> tuple[Entry, pq.FileMetaData]:
+    """A data file's entry, and its footer.
+
+    Screening a footer takes ten times as long as reading it. One that this job wrote, or that is as a
+    manifest knows it, needs none.
+    """
     with ParquetSource(file.location) as source:
-        footer = source.metadata
-    with file.location.open_file() as opened:
-        tail = opened.read_tail(footer.serialized_size + 8)
+        tail = source.read_footer_bytes()
+        is_sound = is_own or (known is not None and known.digest == digest_bytes(tail))
+        footer = source.unscreened_metadata if is_sound else source.metadata
     record = FileRecord(file.info.size, len(tail), digest_bytes(tail), stamp_file(file.info))
     return Entry(path, pixel, footer.num_rows, footer.num_row_groups, record), footer
 

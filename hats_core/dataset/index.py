@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hats_core.arrays import Column, Ints, empty_table, from_numpy, from_texts, take
+from hats_core.arrays import Column, Ints, contiguous, empty_table, from_numpy, from_texts, take
 from hats_core.dataset.leaves import LeafReader
 from hats_core.dataset.stored_file import StoredFile
 from hats_core.dataset.table import StoredTable
@@ -38,20 +38,26 @@ class IndexPart(NamedTuple):
     rows: int
     least: Any
     greatest: Any
+    bounds: pa.Array | None = None  #: the two, as our own list has them
 
 
 def parts_table(paths: Sequence[str], rows: Sequence[int], least: Column, greatest: Column) -> pa.Table:
     """The contents of `index_parts.parquet`."""
     columns = [from_texts(paths), from_numpy(np.array(rows, np.int64)), least, greatest]
-    return pa.Table.from_arrays(columns, list(IndexPart._fields))
+    return pa.Table.from_arrays(columns, ["path", "rows", "least", "greatest"])
 
 
 def index_parts(index: StoredTable) -> list[IndexPart]:
     """The files of an index. Our own small list spares reading `_metadata`, which can be very large."""
     with suppress(NotFoundError, AccessError):
         data = pa.BufferReader(index.file(layout.INDEX_PARTS).read_bytes())
-        with suppress(pa.ArrowException, OSError, TypeError):
-            parts = [IndexPart(**row) for row in pq.ParquetFile(data).read(use_threads=False).to_pylist()]
+        with suppress(pa.ArrowException, OSError, TypeError, KeyError):
+            table = pq.ParquetFile(data).read(use_threads=False)
+            ends = contiguous(table["least"]), contiguous(table["greatest"])
+            parts = [
+                IndexPart(**row, bounds=pa.concat_arrays([end[n : n + 1] for end in ends]))
+                for n, row in enumerate(table.to_pylist())
+            ]
             if sum(part.rows for part in parts) == index.properties.total_rows:
                 return _checked(index, parts)
     return _checked(index, _parts_from_metadata(index))

@@ -125,6 +125,14 @@ class ParquetSource:
         return self._file.metadata
 
     @property
+    def unscreened_metadata(self) -> pq.FileMetaData:
+        """For a footer that is known to be sound."""
+        return self._file.metadata
+
+    def read_footer_bytes(self) -> bytes:
+        return self._stored.read_tail(self.footer_bytes)
+
+    @property
     def groups(self) -> range:
         return range(len(self.group_rows))
 

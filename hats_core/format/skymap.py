@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,12 +14,12 @@ import numpy as np
 from hats_core._version import __version__
 from hats_core.arrays import Ints, is_ascending, sum_by_key
 from hats_core.errors import CatalogError, HatsError
+from hats_core.format.fits_cards import BLOCK_BYTES, encode_header, read_values
 from hats_core.format.version_record import Hasher
 from hats_core.sky.healpix import KEY_ORDER, cell_count, key_shift
 from hats_core.storage import Location
 
-_BLOCK = 2880
-_MOST_HEADER_BYTES = 32 * _BLOCK
+_MOST_HEADER_BYTES = 32 * BLOCK_BYTES
 _MOST_ROW_BYTES = 256 << 20
 _LINKED_BYTES = 4 << 20
 _CELLS_AT_ONCE = 1 << 17
@@ -98,30 +97,20 @@ def write_skymap(targets: Sequence[Location], order: int, pieces: SkyMapPieces, 
         cards |= {"INDXSCHM": "EXPLICIT", "OBS_NPIX": rows}
     else:
         cards |= {"INDXSCHM": "IMPLICIT", "FIRSTPIX": 0, "LASTPIX": rows - 1, "OBJECT": "FULLSKY"}
-    head = _header({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True}) + _header(cards)
+    head = encode_header({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True}) + encode_header(cards)
     parts = _disjoint(pieces(), order)
     nbytes, hasher = rows * cards["NAXIS1"], Hasher()
     written = targets if nbytes < _LINKED_BYTES else targets[:1]
     blocks = _explicit_rows(parts) if explicit else _implicit_rows(parts, rows)
     with ExitStack() as stack:
         sinks = [stack.enter_context(target.writer()) for target in written]
-        for data in chain([head], (block.view(np.uint8) for block in blocks), [bytes(-nbytes % _BLOCK)]):
+        for data in chain([head], (block.view(np.uint8) for block in blocks), [bytes(-nbytes % BLOCK_BYTES)]):
             hasher.update(data)
             for sink in sinks:
                 sink.write(data)
     for target in targets[len(written) :]:
         targets[0].link_to(target)
     return hasher.digest
-
-
-def _header(cards: dict[str, Any]) -> bytes:
-    """Fixed-format cards of our own short values. Importing astropy would take longer than a small job."""
-
-    def spell(value: Any) -> str:
-        return f"'{value:<8}'" if isinstance(value, str) else f"{'T' if value is True else value:>20}"
-
-    text = "".join(f"{key:<8}= {spell(value)}".ljust(80) for key, value in cards.items()) + "END"
-    return (text + " " * (-len(text) % _BLOCK)).encode()
 
 
 def _explicit_rows(parts: Iterable[SkyMap]) -> Iterator[np.ndarray]:
@@ -161,25 +150,18 @@ class SkyMapFile:
 
     @classmethod
     def open(cls, location: Location) -> SkyMapFile:
-        from astropy.io.fits import VerifyError
-
         with location.open_file() as file:
             head, size = file.read(0, _MOST_HEADER_BYTES), file.size
         try:
             return cls._from_header(location, size, io.BytesIO(head))
         except HatsError:
             raise
-        except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, VerifyError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CatalogError(f"{location} is no NESTED HEALPix map ({error}). Restore it.") from None
 
     @classmethod
     def _from_header(cls, location: Location, size: int, file: BinaryIO) -> SkyMapFile:
-        from astropy.io.fits import Header
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            primary, header = Header.fromfile(file), Header.fromfile(file)
-            cards = {key: header[key] for key in header}
+        primary, cards = read_values(file), read_values(file)
         order = cards["NSIDE"].bit_length() - 1
         if primary["NAXIS"] or not cards["ORDERING"].startswith("NEST"):
             raise ValueError(f"its ordering is {cards['ORDERING']}")

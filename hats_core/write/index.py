@@ -66,8 +66,9 @@ class PartFile:
 
     @staticmethod
     def bounds_table(part: IndexPart, feed: IndexFeed) -> pa.Table:
+        assert part.bounds is not None
         column = feed.stored_schema.field(feed.spec.column)
-        return pa.table({column.name: pa.array([part.least, part.greatest], column.type)})
+        return pa.Table.from_arrays([part.bounds.cast(column.type)], [column.name])
 
 
 @dataclass(frozen=True)

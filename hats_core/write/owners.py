@@ -134,7 +134,8 @@ def _find_tiles(table: StoredTable, index: StoredTable | None, key: str, keys: p
     condition = find_among(refer_to(key, table.schema), keys)
     if index is None or not {KEY_COLUMN, layout.PIXEL_COLUMN} & set(index.schema.names):
         return select_tiles(table, condition)
-    numbers = table.tiles.locate(place_entries(look_up(index, keys)))
+    places = [KEY_COLUMN] if KEY_COLUMN in index.schema.names else [layout.ORDER_COLUMN, layout.PIXEL_COLUMN]
+    numbers = table.tiles.locate(place_entries(look_up(index, keys, places)))
     numbers.sort()
     numbers = numbers[run_starts(numbers)]
     return table.tiles.select(numbers[numbers >= 0])

@@ -125,9 +125,8 @@ class IndexRewrite:
 
     @cached_property
     def _is_bounded(self) -> bool:
-        return (self.table.stored.location / layout.INDEX_PARTS).exists() and all(
-            p.least is not None for p in self._parts
-        )
+        is_listed = (self.table.stored.location / layout.INDEX_PARTS).exists()
+        return is_listed and all(part.bounds is not None and part.least is not None for part in self._parts)
 
     def _add_layer(
         self, primary: Primary, feed: IndexFeed, runs: list[SortedRun], bounds: list[tuple[Key, Key]]

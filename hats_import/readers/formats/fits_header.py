@@ -1,34 +1,27 @@
-"""Find a table among the headers of a FITS file. astropy would take longer to import than a file to read."""
+"""Find a table among the headers of a FITS file."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from decimal import Decimal
+from dataclasses import dataclass
 from typing import Any
 
 from hats_core.errors import DataError
+from hats_core.format.fits_cards import BLOCK_BYTES, Cards
 from hats_import.readers import limits
 from hats_import.readers.positions.frames import StatedFrame, frame_of_keywords
 from hats_import.readers.source import ANY_COLUMN
 from hats_import.readers.streams import PEEK_BYTES, Stream
 
-_BLOCK, _CARD = 2880, 80
-_TEXT = re.compile(r"\s*'((?:[^']|'')*)'\s*(?:/(.*))?")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([EeDd][+-]?\d{1,3})?")
 
-
-@dataclass
-class FitsHeader:
-    """One header: its values and their comments, and where its data begin."""
+@dataclass(kw_only=True)
+class FitsHeader(Cards):
+    """One header, and where its data begin."""
 
     number: int
-    values: dict[str, Any] = field(default_factory=dict)
-    remarks: dict[str, str] = field(default_factory=dict)
-    comments: list[str] = field(default_factory=list)
-    data_start: int = 0
+    data_start: int
 
     @property
     def is_table(self) -> bool:
@@ -98,56 +91,28 @@ def read_headers(stream: Stream) -> Iterator[FitsHeader]:
     place = 0
     with stream.open(0, PEEK_BYTES) as file:
         for number in range(10_000):
-            header, last = FitsHeader(number), ""
-            for count, card in enumerate(_cards(file, stream, number)):
-                header.data_start = place + (count // (_BLOCK // _CARD) + 1) * _BLOCK
-                last = _add_card(header, card, last)
-            if not header.data_start:
+            if not (header := _read_header(file, stream, number, place)):
                 return
             yield header
-            padded = -(-header.data_bytes // _BLOCK) * _BLOCK
+            padded = -(-header.data_bytes // BLOCK_BYTES) * BLOCK_BYTES
             place = header.data_start + padded
             if stream.ends_at(place):
                 return
             stream.skip(file, padded)
 
 
-def _cards(file: Any, stream: Stream, number: int) -> Iterator[str]:
-    for count in range(limits.HEADER_BYTES // _BLOCK):
-        block = file.read(_BLOCK).decode("latin-1")
-        if not count and not block.startswith("XTENSION" if number else "SIMPLE"):
+def _read_header(file: Any, stream: Stream, number: int, start: int) -> FitsHeader | None:
+    header = FitsHeader(number=number, data_start=start)
+    for count in range(limits.HEADER_BYTES // BLOCK_BYTES):
+        block = file.read(BLOCK_BYTES)
+        if not count and not block.startswith(b"XTENSION" if number else b"SIMPLE"):
             if number:
-                return
+                return None
             raise ValueError("it does not begin with SIMPLE")
-        if len(block) < _BLOCK:
-            raise ValueError("a header has no end")
-        for start in range(0, _BLOCK, _CARD):
-            yield (card := block[start : start + _CARD])
-            if card.rstrip(" \0") == "END":
-                return
+        header.data_start += BLOCK_BYTES
+        if header.add_block(block):
+            return header
     raise DataError(
         f"{stream.location} has a header over the limit of {limits.in_mib(limits.HEADER_BYTES)}. "
         "Fetch it again."
     )
-
-
-def _add_card(header: FitsHeader, card: str, last: str) -> str:
-    """Take in a card, given the keyword of the one before, and return its own."""
-    key, text = card[:8].strip(), _TEXT.match(card[10:])
-    if key == "COMMENT":
-        header.comments.append(card[8:].rstrip())
-    elif key == "CONTINUE" and text and str(header.values.get(last)).endswith("&"):
-        header.values[last] = header.values[last][:-1] + text[1].replace("''", "'").rstrip()
-        return last
-    elif card[8] == "=" and key not in header.values:
-        value, _, remark = card[9:].partition("/")
-        header.values[key] = text[1].replace("''", "'").rstrip() if text else _value(value.strip())
-        header.remarks[key] = (text[2] or "" if text else remark).strip()
-    return key
-
-
-def _value(text: str) -> bool | int | float | None:
-    if not _NUMBER.fullmatch(text):
-        return {"T": True, "F": False}.get(text)
-    number = Decimal(text.upper().replace("D", "E"))
-    return int(number) if number == number.to_integral_value() else float(number)
