@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,8 @@ from hats_core.storage import TAIL_BYTES, Location
 
 _INDEX_BYTES_PER_PAGE = 48
 _MOST_INDEX_BYTES = 192 << 10  # of a larger page index, another round gets just the columns that are read
+
+_HAS_SOUND_KEYS: WeakKeyDictionary[ParquetSource, bool] = WeakKeyDictionary()  # for each open leaf
 
 
 @dataclass(frozen=True)
@@ -112,11 +115,12 @@ class LeafReader:
 
     def _must_mend(self, source: ParquetSource, columns: Sequence[str]) -> bool:
         """Whether keys are wanted, and the leaf's footer does not show that all can be trusted."""
-        return (
-            self.position_columns is not None
-            and KEY_COLUMN in columns
-            and not bound_keys(source.group_zones(KEY_COLUMN), KEY_ORDER, self._home(source))[1].all()
-        )
+        if self.position_columns is None or KEY_COLUMN not in columns:
+            return False
+        if source not in _HAS_SOUND_KEYS:
+            _, is_bounded = bound_keys(source.group_zones(KEY_COLUMN), KEY_ORDER, self._home(source))
+            _HAS_SOUND_KEYS[source] = bool(is_bounded.all())
+        return not _HAS_SOUND_KEYS[source]
 
     def _conformed(self, table: pa.Table, columns: Sequence[str] | None, source: ParquetSource) -> pa.Table:
         names = self.schema.names if columns is None else columns

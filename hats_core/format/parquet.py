@@ -176,15 +176,25 @@ class ParquetSource:
             raise OSError("a column lies outside the file")
         return start, end
 
-    def read(self, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
+    def read(
+        self,
+        columns: Sequence[str] | None = None,
+        groups: Sequence[int] | None = None,
+        as_dictionaries: Sequence[str] = (),
+    ) -> pa.Table:
         """These columns of these row groups; by default all. From a store, in one round of requests."""
         with self._damage_explained():
             chosen, file = list(self.groups if groups is None else groups), self._file
             self._check_fits(columns, chosen)
-            if not self._is_local:
+            if as_dictionaries or not self._is_local:
                 numbers = self._column_numbers(columns)
                 ranges = [self._byte_range(each) for group in chosen for each in self._facts(group, numbers)]
-                file = self._open(self._stored.as_arrow(ranges), metadata=file.metadata, pre_buffer=False)
+                file = self._open(
+                    self._stored.as_arrow(ranges),
+                    metadata=file.metadata,
+                    pre_buffer=False,
+                    read_dictionary=as_dictionaries or None,
+                )
             table = file.read_row_groups(chosen, columns, use_threads=False)
             if len(table) != sum(self._groups[group].rows for group in chosen):
                 raise OSError("its pages do not hold as many rows as its footer says")

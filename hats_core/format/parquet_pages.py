@@ -27,6 +27,7 @@ from hats_core.storage import Location
 # A row group is read whole, without its index, unless it has a stretch of unwanted rows that is this long,
 # or this share of it.
 _GAP_ROWS, _GAP_SHARE = 4096, 1 / 8
+_MANY_ROWS = 1 << 16
 
 
 class _Extract(NamedTuple):
@@ -84,8 +85,8 @@ class PagedSource(ParquetSource):
         numbers, wanted = self._column_numbers(columns), self._by_group(rows)
         if not numbers:
             return pa.Table.from_arrays([pa.nulls(count_rows(rows))], [""]).select([])
-        if all(self._is_dense(group, own) for group, own in wanted.items()):
-            return _pick_rows(self.read(columns, list(wanted)), self.group_rows[list(wanted)], rows)
+        if self._is_read_whole(wanted):
+            return self._read_whole(columns, list(wanted), rows)
         with self._damage_explained():
             extracts = self._choose_pages(numbers, wanted)
             self._check_fits(columns, [each.group for each in extracts if not each.page_rows])
@@ -95,15 +96,47 @@ class PagedSource(ParquetSource):
                 for group, own in groupby(tables, key=lambda pair: pair[0].group)
             )
 
+    def _read_whole(self, columns: Sequence[str], groups: list[int], rows: Ints) -> pa.Table:
+        """If few of many rows are wanted, text that repeats is spelt out only for those."""
+        held = self.group_rows[groups]
+        is_sparse = count_rows(held) > max(_MANY_ROWS, count_rows(rows) / _GAP_SHARE)
+        coded = [name for name in columns if is_sparse and self._is_repeated_text(name, groups[0])]
+        table = _pick_rows(self.read(columns, groups, as_dictionaries=coded), held, rows)
+        for name in coded:
+            number = table.schema.get_field_index(name)
+            table = table.set_column(number, self.schema.field(name), table[name].cast(pa.string()))
+        return table
+
+    def _is_repeated_text(self, name: str, group: int) -> bool:
+        """Only with a dictionary does text take less than the four bytes of its length."""
+        if name not in self.schema.names or self.schema.field(name).type != pa.string():
+            return False
+        (facts,) = self._facts(group, self._numbers[name])
+        return facts.plain_bytes < 2 * facts.values
+
     def _by_group(self, rows: Ints) -> dict[int, Ints]:
         starts, ends = self.group_rows.T
         touched = np.flatnonzero(ranges_touch(starts, ends, rows) & (starts < ends)).tolist()
         return {group: intersect(self.group_rows[group : group + 1], rows) for group in touched}
 
+    def _is_read_whole(self, wanted: dict[int, Ints]) -> bool:
+        """Putting pages together costs a copy of them all, so on a disk it must spare more than a few."""
+        sparse = [group for group, own in wanted.items() if not self._is_dense(group, own)]
+        if not (sparse and self._is_local):
+            return not sparse
+        spared = sum(
+            int((self._find_gaps(group, wanted[group]) - _GAP_ROWS).clip(0).sum()) for group in sparse
+        )
+        rows = count_rows(self.group_rows[list(wanted)])
+        return rows > _MANY_ROWS and spared < rows * _GAP_SHARE
+
+    def _find_gaps(self, group: int, rows: Ints) -> Ints:
+        start, end = self.group_rows[group].tolist()
+        return np.concatenate([rows[:, 0], [end]]) - np.concatenate([[start], rows[:, 1]])
+
     def _is_dense(self, group: int, rows: Ints) -> bool:
         start, end = self.group_rows[group].tolist()
-        gaps = np.append(rows[:, 0], end) - np.append(start, rows[:, 1])
-        return bool(gaps.max() < min(_GAP_ROWS, (end - start) * _GAP_SHARE))
+        return bool(self._find_gaps(group, rows).max() < min(_GAP_ROWS, (end - start) * _GAP_SHARE))
 
     def _choose_pages(self, numbers: list[int], wanted: dict[int, Ints]) -> list[_Extract]:
         sparse = [group for group, rows in wanted.items() if not self._is_dense(group, rows)]

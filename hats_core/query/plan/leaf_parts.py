@@ -22,6 +22,8 @@ from hats_core.sky.healpix import KEY_COLUMN, KEY_ORDER
 from hats_core.sky.pixels import Pixel, merge_ranges, ranges_touch
 from hats_core.sky.ranges import around_ranges, intersect, ranges_hold
 
+_SMALL_BYTES = 8 << 20
+
 
 class Part(NamedTuple):
     """Some rows of a *block*, which is a row group or, of a large one, a stretch of pages."""
@@ -97,22 +99,27 @@ class PartChooser:
     def choose_pages(self, source: PagedSource, block_bytes: int) -> list[Part]:
         """Judged by the page index too. A row group far larger than `block_bytes` is cut into blocks."""
         parts = self.choose_groups(source)
-        doubted = {
+        spans = np.array([(part.start, part.end) for part in parts], np.int64).reshape(-1, 2)
+        is_inside = ranges_hold(spans[:, 0], spans[:, 1], self.ranges).tolist()
+        by_keys = [
             part.group
-            for part in parts
-            if self.conditions
-            or part.nbytes > 2 * block_bytes
-            or not ranges_hold(np.array(part.start), np.array(part.end), self.ranges)
-        }
-        if not doubted:
+            for part, inside in zip(parts, is_inside, strict=True)
+            if not inside or part.nbytes > 2 * block_bytes
+        ]
+        # On a disk, reading a small row group's tested columns costs no more than judging its pages.
+        is_judged = self.conditions and not (
+            source.location.is_local and len(parts) > 1 and all(part.nbytes < _SMALL_BYTES for part in parts)
+        )
+        if not (groups := [part.group for part in parts] if is_judged else by_keys):
             return parts
-        groups = sorted(doubted)
         tested = [path for condition in self.conditions for path in condition.paths]
-        cells = (self.reader.cell_column or ())[:1]
+        cells = (self.reader.cell_column or ())[:1] if by_keys else ()
         source.fetch_index(groups, self.reader.paths(source, self.columns), [*cells, *tested])
         zones_of, blocks = partial(source.page_zones, groups=groups), source.group_rows[groups]
-        pages, spans, wanted = self._bound_cells(zones_of, blocks)
-        rows = merge_ranges(pages[wanted])
+        pages, doubted, rows = blocks, set(groups), merge_ranges(blocks)
+        if by_keys:
+            pages, spans, wanted = self._bound_cells(zones_of, blocks)
+            rows = merge_ranges(pages[wanted])
         if self.conditions:
             rows = intersect(rows, rows_that_may_pass(self.conditions, source, zones_of, blocks))
         chosen = []
