@@ -1,5 +1,7 @@
 """The `hats` command: flags in, one library call, text or JSON out."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -53,6 +55,7 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, 1 if the data or catalog is at fault, and 2 if the call is."""
+    atexit.register(gc.freeze)  # or the last collection would take a tenth of a small job
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", HatsWarning)

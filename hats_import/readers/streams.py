@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from hats_core.errors import DataError, HatsError
 from hats_core.storage import FileInfo, Location
@@ -127,6 +128,8 @@ class Stream:
         return total
 
     def _decompressed(self, file: pa.NativeFile) -> Any:
+        if self.compression == "gzip":  # more than twice as fast as Arrow's zlib
+            return igzip.open(file)
         if self.compression == "xz":
             return lzma.open(file)
         if self.compression != "zip":
@@ -145,7 +148,7 @@ class Stream:
             raise
         except UnicodeError:
             raise undecodable(self.location, self.encoding) from None
-        except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (OSError, EOFError, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             kind = f" or no {self.compression} file" if self.compression else ""
             raise DataError(
                 f"{self.location} is damaged, cut short{kind} ({error}). Fetch it again."
