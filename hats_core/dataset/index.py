@@ -47,17 +47,20 @@ def parts_table(paths: Sequence[str], rows: Sequence[int], least: Column, greate
     return pa.Table.from_arrays(columns, ["path", "rows", "least", "greatest"])
 
 
+def parts_in_table(table: pa.Table) -> list[IndexPart]:
+    ends = contiguous(table["least"]), contiguous(table["greatest"])
+    return [
+        IndexPart(**row, bounds=pa.concat_arrays([end[number : number + 1] for end in ends]))
+        for number, row in enumerate(table.to_pylist())
+    ]
+
+
 def index_parts(index: StoredTable) -> list[IndexPart]:
     """The files of an index. Our own small list spares reading `_metadata`, which can be very large."""
     with suppress(NotFoundError, AccessError):
         data = pa.BufferReader(index.file(layout.INDEX_PARTS).read_bytes())
         with suppress(pa.ArrowException, OSError, TypeError, KeyError):
-            table = pq.ParquetFile(data).read(use_threads=False)
-            ends = contiguous(table["least"]), contiguous(table["greatest"])
-            parts = [
-                IndexPart(**row, bounds=pa.concat_arrays([end[n : n + 1] for end in ends]))
-                for n, row in enumerate(table.to_pylist())
-            ]
+            parts = parts_in_table(pq.ParquetFile(data).read(use_threads=False))
             if sum(part.rows for part in parts) == index.properties.total_rows:
                 return _checked(index, parts)
     return _checked(index, _parts_from_metadata(index))

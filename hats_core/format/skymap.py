@@ -162,6 +162,8 @@ class SkyMapFile:
     @classmethod
     def _from_header(cls, location: Location, size: int, file: BinaryIO) -> SkyMapFile:
         primary, cards = read_values(file), read_values(file)
+        if not isinstance(cards["NSIDE"], int):
+            raise ValueError("NSIDE is no whole number")
         order = cards["NSIDE"].bit_length() - 1
         if primary["NAXIS"] or not cards["ORDERING"].startswith("NEST"):
             raise ValueError(f"its ordering is {cards['ORDERING']}")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from hats_core.dataset.index import IndexPart
+from hats_core.dataset.index import IndexPart, parts_in_table
 from hats_core.errors import AccessError, NotFoundError
 from hats_core.format import layout
 from hats_core.format.parquet import ParquetSource
@@ -24,8 +24,7 @@ def check_index_parts(inspection: Inspection, index: CheckedTable) -> None:
     file = index.location / layout.INDEX_PARTS
     with guarded(inspection.faults, "index", file), suppress(NotFoundError, AccessError):
         with ParquetSource(file) as source:
-            columns = source.read().to_pydict()
-        parts = [IndexPart(*row) for row in zip(*(columns[name] for name in IndexPart._fields), strict=True)]
+            parts = parts_in_table(source.read())
         if not index.is_sound or index.properties.index_column not in index.schema.names:
             return
         found = sorted((path, each.rows) for path, each in index.scanned.items() if each.rows)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.isal_zlib import IsalError
 
 from hats_core.errors import DataError, HatsError
 from hats_core.storage import FileInfo, Location
@@ -74,7 +75,7 @@ class Stream:
             if least_request and not self.location.is_local:
                 file = _arrow(stack.enter_context(io.BufferedReader(file, least_request)))
             if self.compression:
-                file = stack.enter_context(self._decompressed(file))
+                file = stack.enter_context(self._decompressed(file, least_request))
             if self.encoding:
                 file = io.BufferedReader(pa.transcoding_input_stream(_arrow(file), self.encoding, "utf-8"))
             self.skip(file, start)
@@ -127,8 +128,10 @@ class Stream:
                 total += len(data)
         return total
 
-    def _decompressed(self, file: pa.NativeFile) -> Any:
-        if self.compression == "gzip":  # more than twice as fast as Arrow's zlib
+    def _decompressed(self, file: pa.NativeFile, step: int) -> Any:
+        if (
+            self.compression == "gzip" and step > PEEK_BYTES
+        ):  # over twice as fast as Arrow, but it reads far ahead
             return igzip.open(file)
         if self.compression == "xz":
             return lzma.open(file)
@@ -148,7 +151,7 @@ class Stream:
             raise
         except UnicodeError:
             raise undecodable(self.location, self.encoding) from None
-        except (OSError, EOFError, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (OSError, EOFError, IsalError, lzma.LZMAError, zipfile.BadZipFile) as error:
             kind = f" or no {self.compression} file" if self.compression else ""
             raise DataError(
                 f"{self.location} is damaged, cut short{kind} ({error}). Fetch it again."

@@ -93,7 +93,7 @@ def test_merge_levels_narrow_only_runs_that_overlap(tmp_path, monkeypatch, in_or
     narrowed = levels.reduce_fan_in(checkpoints, "merge", runs, ordering)
     assert deepest_overlap(narrowed, ordering) <= 4
     assert (narrowed == runs) == in_order
-    assert len(list(tmp_path.glob("merge-*"))) == (0 if in_order else levels.most_levels(len(runs)))
+    assert len(list(tmp_path.glob("merge-*"))) == (0 if in_order else 2) and 4**2 < len(runs) <= 4**3
     assert (tmp_path / "merge-2").exists() != in_order
     assert pa.concat_tables(read_back(tmp_path, narrowed, ordering, 20_000, 8000)) == table.sort_by("key")
 

@@ -411,7 +411,7 @@ def truncated_sky_map(copy):
     return cut_short(copy.main / "skymap.fits")
 
 
-@damage("skymap", "Unparsable card", quick=True)
+@damage("skymap", "NSIDE is no whole number", quick=True)
 def garbled_sky_map_header(copy):
     file = copy.main / "skymap.fits"
     return flip(file, file.read_bytes().index(b"NSIDE") + 20)
