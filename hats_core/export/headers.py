@@ -85,7 +85,7 @@ def astropy_yaml(columns: Sequence[StoredColumn], types: Sequence[str]) -> list[
         lines.append(f"- {{{', '.join(entries)}}}")
     lines.append(f"{NOTES_KEY}: '{notes_of(columns).replace(chr(39), chr(39) * 2)}'")
     if not (converted := [column for column in columns if column.astropy_dtype]):
-        return [*lines, "meta: {}"]
+        return [*lines, "meta: {__serialized_columns__: {}}"]  # Astropy 7 demands the key
     lines += ["meta:", "  __serialized_columns__:"]
     for column in converted:
         name, source = _quoted(column.name), column.source

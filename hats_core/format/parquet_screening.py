@@ -50,6 +50,8 @@ class RowGroups:
         if [each and each.physical for each in facts] != self._types:
             raise OSError("a row group's columns are not those of its schema")
         for each, width in zip(facts, self._widths, strict=True):
+            if None in (each.codec, each.values, each.plain_bytes, each.stored_bytes, each.data_start):
+                raise OSError("a column chunk does not say where it lies or what it holds")
             if width and (stated := each.statistics):
                 for bound in (stated.least, stated.greatest, stated.signed_least, stated.signed_greatest):
                     if bound is not None and len(bound) < width:
