@@ -20,23 +20,18 @@ def _rows(setting: Setting) -> None:
         row(title, duration(seconds), megabytes(peak), f"{seconds / runs[0].seconds:.1f}x")
 
 
-def _planner(setting: Setting) -> None:
-    heading("10 billion rows, on the driver", "Time", "Result")
-    run = measured(PYTHON, SCRIPTS / "huge_plan.py", setting.place() / "huge")
-    for title, seconds, result in json.loads(run.output):
-        row(title, duration(seconds), result)
-    print(f"\nThe driver's peak memory: {megabytes(run.peak_bytes)}.")
-
-
-def _shuffle(setting: Setting) -> None:
-    heading("A million runs and 100,000 tiles, on the driver", "Time", "Result")
-    run = measured(PYTHON, SCRIPTS / "huge_shuffle.py", setting.place() / "huge")
-    for title, seconds, result in json.loads(run.output):
-        row(title, duration(seconds), result)
+def _on_driver(title: str, script: str, setting: Setting) -> None:
+    heading(f"{title}, on the driver", "Time", "Result")
+    run = measured(PYTHON, SCRIPTS / script, setting.place() / "huge")
+    for step, seconds, result in json.loads(run.output):
+        row(step, duration(seconds), result)
     print(f"\nThe driver's peak memory: {megabytes(run.peak_bytes)}.")
 
 
 def run(setting: Setting) -> None:
-    for name, part in {"rows": _rows, "planner": _planner, "shuffle": _shuffle}.items():
-        if setting.wants(name):
-            part(setting)
+    if setting.wants("rows"):
+        _rows(setting)
+    if setting.wants("planner"):
+        _on_driver("10 billion rows", "huge_plan.py", setting)
+    if setting.wants("shuffle"):
+        _on_driver("A million runs and 100,000 tiles", "huge_shuffle.py", setting)
