@@ -148,5 +148,5 @@ def _member_row(member: dict[str, Any]) -> list[str]:
         member.get("column") and f"on {member['column']}",
         member.get("default") and "default",
     ]
-    rows = "" if member["rows"] is None else f"{member['rows']:,} rows"
+    rows = "" if member["rows"] is None else counted(member["rows"], "row")
     return [member["path"], member["kind"], rows, ", ".join(filter(None, details))]
