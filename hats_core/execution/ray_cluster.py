@@ -39,6 +39,7 @@ RETRIES = 8  # for a lost worker or node; an error that a task raises is not ret
 _MEMORY_RETRIES = 2  # another task may have been the cause
 _MOST_TASK_BYTES = 1024 * MB
 _RECOUNT_SECONDS = 10
+_GRACE_SECONDS = 2
 _CANCEL_SECONDS = 60
 _pickling = threading.RLock()
 
@@ -253,10 +254,14 @@ def _last_line(error: BaseException) -> str:
 
 
 def _cancel(references: list[Any]) -> None:
-    """Wait for them to end, so that none writes after the job has given up its lock."""
+    """Wait for them to end, so that none writes after the job has given up its lock.
+
+    Ray 2.61 aborts this process if a task is cancelled just as its answer arrives. So tasks that have ended,
+    or soon will, are left alone.
+    """
     if not references or not ray.is_initialized():
         return
-    for reference in references:
+    for reference in ray.wait(references, num_returns=len(references), timeout=_GRACE_SECONDS)[1]:
         ray.cancel(reference)
     for reference in ray.wait(references, num_returns=len(references), timeout=_CANCEL_SECONDS)[0]:
         with suppress(RayError):  # Ray would print each error that nobody has looked at

@@ -143,6 +143,24 @@ def test_a_task_that_raises_runs_once_and_its_warnings_arrive(executor, tmp_path
         gather(executor, task, [threading.Lock()])
 
 
+def test_a_failure_cancels_only_the_tasks_that_go_on(executor, monkeypatch):
+    """Cancelling a task that is just ending can abort the driver."""
+    import ray
+
+    def task(is_endless):
+        while is_endless:
+            time.sleep(0.01)
+        raise HatsError("Ours")
+
+    cancel, cancelled = ray.cancel, []
+    monkeypatch.setattr(ray, "cancel", lambda reference: cancelled.append(reference) or cancel(reference))
+    with pytest.raises(HatsError, match="^Ours$"):
+        gather(executor, task, [False, True])
+    (endless,) = cancelled
+    with pytest.raises(ray.exceptions.TaskCancelledError):
+        ray.get(endless, timeout=30)
+
+
 def test_a_package_that_the_nodes_lack_is_named(executor, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/only_here.py").write_text("def double(x): return 2 * x")
