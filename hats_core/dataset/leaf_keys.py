@@ -54,7 +54,8 @@ def bound_keys(zones: Zones, order: int, home: Pixel | None) -> tuple[Ints, Mask
 def mend_keys(stored: Column | None, ra: Floats, dec: Floats, home: Pixel | None) -> Ints:
     """The stored keys, with those that cannot be trusted computed from the positions.
 
-    A key outside the tile stays if the position bears it out. A row with neither gets the tile's first key.
+    Zero, or a key outside the tile, stays if the position bears it out. A row with neither a key nor a
+    position gets the tile's first key.
     """
     is_usable = stored is not None and stored.type == pa.int64()
     keys = _as_cells(stored).copy() if is_usable else np.full(len(ra), -1)
@@ -62,7 +63,7 @@ def mend_keys(stored: Column | None, ra: Floats, dec: Floats, home: Pixel | None
     is_placed = np.isfinite(ra[doubted]) & (np.abs(dec[doubted]) <= 90)
     keys[doubted[~is_placed]] = _limits(home)[0]
     doubted = doubted[is_placed]
-    may_stay = are_trusted(keys[doubted], None)
+    may_stay = (keys[doubted] >= 0) & (keys[doubted] < healpix.KEY_END)
     rows = doubted[may_stay]
     centres = healpix.cells_to_vectors(keys[rows], healpix.KEY_ORDER)
     may_stay[may_stay] = (

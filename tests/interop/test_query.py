@@ -29,7 +29,7 @@ QUERIES = [
     "a.polygon_search([(179, 9), (181, 9), (180, 10)])",
     "a.pixel_search([(0, 4)])",
     "a.id_search({'id': 2**62 + 9})",
-    "flat.query('mag < 15 and kind != \"star\"')",
+    "flat.query('mag < 15 and kind != \"star\" and kind.notna()')",  # or LSDB would keep the nulls
     "flat.query('not (mag >= 15)')[['id', 'ra', 'dec']]",
     "a.query('lc.t < 0.5')",
     "library.open_catalog(f'{folder}/a', columns=['dec', 'id', 'ra', 'lc.band'])",

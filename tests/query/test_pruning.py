@@ -122,6 +122,14 @@ def test_a_key_that_cannot_be_right_is_computed_from_the_position(rows, built, t
     assert ids(rewritten(path, spoiled, 300).cone_search(40, 20, 3000)) == ids_where(rows, near) != []
 
 
+def test_a_true_key_of_zero_stays(tmp_path):
+    """The first cell has its corner at (45, 0), which we would place in the tile to the south."""
+    imported(pa.table({"ra": [45.0], "dec": [1e-8]}), tmp_path / "sky", constant_healpix_order=0)
+    shutil.rmtree(tmp_path / "sky/_versions")
+    catalog = rewritten(tmp_path / "sky", lambda table: table.set_column(2, "dec", [[-0.0]]), 300)
+    assert catalog.to_arrow().to_pydict() == {KEY: [0], "ra": [45.0], "dec": [0.0]}
+
+
 def leaf_requests(requests):
     return [(path, nbytes) for path, nbytes in requests if "Npix=" in path]
 
