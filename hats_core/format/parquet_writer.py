@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -14,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from isal import isal_zlib
 
 from hats_core.arrays import contiguous, empty_table, run_starts, to_numpy
 from hats_core.errors import ArgumentError
@@ -98,7 +98,7 @@ class _HashedSink(io.RawIOBase):
         return True
 
     def write(self, block: Any) -> int:
-        self.digest.update(zlib.crc32(block).to_bytes(4))
+        self.digest.update(isal_zlib.crc32(block).to_bytes(4))
         return self._sink.write(block)
 
 

@@ -13,6 +13,7 @@ import click
 
 from hats_core._version import __version__
 from hats_core.errors import ArgumentError, HatsError, HatsWarning
+from hats_import.cli.processor import suit_processor
 
 __all__ = ["main"]
 
@@ -55,6 +56,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, 1 if the data or catalog is at fault, and 2 if the call is."""
+    if arguments is None:
+        suit_processor()
     atexit.register(gc.freeze)  # or the last collection would take a tenth of a small job
     try:
         with warnings.catch_warnings():
