@@ -15,7 +15,7 @@ def _rows(setting: Setting) -> None:
         output = setting.place(scale) / "sky"
         runs.append(setting.imported(setting.inputs("parquet", scale), output, "--memory", "2GB"))
         shutil.rmtree(output)
-        seconds, peak, _ = runs[-1]
+        seconds, peak, *_ = runs[-1]
         title = f"{WORKLOADS['parquet'].rows * scale:,.0f} rows"
         row(title, duration(seconds), megabytes(peak), f"{seconds / runs[0].seconds:.1f}x")
 

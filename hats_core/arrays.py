@@ -92,6 +92,13 @@ def _take_with_nulls(array: pa.Array, places: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(places), [packed, taken.buffers()[1]])
 
 
+def take_valid(column: Column, rows: Ints) -> pa.Array:
+    """The numbers in these rows, of which none is null."""
+    array = contiguous(column)
+    plain = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
+    return pc.take(plain, from_numpy(rows), boundscheck=False)
+
+
 def is_ascending(values: np.ndarray) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import hats_core
 from hats_core import ArgumentError, LimitError
+from hats_core.dataset.leaves import LeafReader
 from hats_core.query.runtime import distributions
 from tests.query.skies import stored
 from tests.support.surveys import survey, with_light_curves
@@ -83,6 +84,36 @@ def test_histogram_of_two(stars, frame, binning):
     expected = np.histogram2d(rows["plx"] * 2, rows["tenths"], **binning)
     assert_same(stars.histogram("plx * 2", "tenths", **binning), expected)
     assert_same(stars.histogram([stars["plx"] * 2, "tenths"], **binning), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "edges",
+    [np.linspace(0.1, 0.7, 61), np.linspace(1e9, 1e9 + 1e-5, 8), [0, 1.2, 1.9, 3], [-np.inf, 0, 0, 1]],
+)
+def test_values_on_and_beside_the_edges_fall_as_numpy_has_them(edges, dtype):
+    on = np.array([*edges, -np.inf, np.inf], dtype)
+    values = np.concatenate([on, np.nextafter(on, -on[-1]), np.nextafter(on, on[-1])])
+    catalog = hats_core.from_dataframe(pd.DataFrame({"ra": 1.0, "dec": 1.0, "x": values}))
+    assert catalog.histogram("x", bins=edges)[0].tolist() == np.histogram(values, edges)[0].tolist()
+
+
+def test_a_histogram_reads_keys_only_where_they_count(stars, frame, monkeypatch):
+    paths, read = LeafReader.paths, set()
+    monkeypatch.setattr(LeafReader, "paths", lambda *given: read.update(found := paths(*given)) or found)
+    binning, keys = {"bins": 9, "range": (0, 360)}, stars.compute().index.to_numpy()
+    read.clear()
+    chosen = stars.assign(twice="2 * ra").query("mag < 18")[["twice"]]
+    assert_same(
+        chosen.histogram("twice", **binning), np.histogram(2 * frame.query("mag < 18")["ra"], **binning)
+    )
+    assert read == {"ra", "mag"}
+    assert_same(stars.histogram("_healpix_29"), np.histogram(keys))
+    for part in (
+        stars.query(f"_healpix_29 % 7 == {keys[0] % 7}"),
+        stars.cone_search(frame["ra"].iloc[0], frame["dec"].iloc[0], 3600),
+    ):
+        assert_same(part.histogram("ra", **binning), np.histogram(part.compute()["ra"], **binning))
 
 
 def test_histogram_of_elements_and_of_nothing(stars, detections):

@@ -92,6 +92,8 @@ class Request:
     around: tuple[Pixel, float] | None = None
     #: Neighbouring tasks are likely to want some of the same rows.
     shared: bool = False
+    #: If false, a whole tile's rows may come in any order, each with the tile's first key.
+    keys: bool = True
 
     def also(self, columns: Iterable[str]) -> Request:
         return replace(self, columns=tuple(dict.fromkeys([*self.columns, *columns])))
@@ -156,6 +158,11 @@ class Plan(ABC):
     @property
     def needs_preparing(self) -> bool:
         return any(plan.needs_preparing for plan in self._parts)
+
+    @property
+    def uses_keys(self) -> bool:
+        """Whether it needs its rows' keys or their order, even for a request that does not."""
+        return True
 
     @property
     def awaits_lookup(self) -> bool:

@@ -64,6 +64,10 @@ class ExpressionStep(Step):
     def needs_preparing(self) -> bool:
         return bool(self.node.reductions) or super().needs_preparing
 
+    @property
+    def uses_keys(self) -> bool:
+        return KEY_COLUMN in self.node.columns or self.child.uses_keys
+
     def prepared(self, ranges: Ints, run: QueryRun) -> Plan:
         ready = super().prepared(ranges, run)
         return ready._changed(node=resolve_reductions([self.node], run)[0]) if self.node.reductions else ready

@@ -144,6 +144,10 @@ class Scan(Plan):
                 spend(_FOOTER_GROWTH * sum(source.footer_bytes for source in sources))
                 yield from filter(len, scan.tile_reader(tile, own).read(sources, workspace))
 
+    @property
+    def uses_keys(self) -> bool:
+        return False
+
     def _margin_tile(self, request: Request) -> Pixel | None:
         """The tile that, with its margin, holds all that is wanted."""
         if not (self.margin and request.around):

@@ -41,6 +41,10 @@ class Select(Step):
             found.setdefault(self.child.shape.column_of(path), []).append(path)
         return found
 
+    @property
+    def uses_keys(self) -> bool:
+        return self.child.uses_keys
+
     def _paths(self, wanted: Sequence[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(path for name in wanted for path in self._by_column.get(name, [name])))
 

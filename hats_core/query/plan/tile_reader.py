@@ -54,7 +54,16 @@ class TileReader:
         return self.reader.cell_column == (KEY_COLUMN, healpix.KEY_ORDER)
 
     @cached_property
+    def _skips_keys(self) -> bool:
+        request, home = self.request, self.home
+        if request.keys or not request.columns or home is None:
+            return False
+        return bool(ranges_hold(np.array([home.start]), np.array([home.end]), request.ranges)[0])
+
+    @cached_property
     def _key_columns(self) -> list[str]:
+        if self._skips_keys:
+            return []
         return [KEY_COLUMN] if self._has_keys else self.reader.place_columns
 
     @cached_property
@@ -89,7 +98,7 @@ class TileReader:
         keys are among them if the rows are long and only some keys are wanted.
         """
         names = [path for each in self.request.conditions for path in each.paths]
-        if self._has_keys and self._has_long_rows:
+        if self._has_keys and self._has_long_rows and not self._skips_keys:
             spans = np.array([(part.start, part.end) for part in parts], np.int64).reshape(-1, 2)
             names += [] if ranges_hold(spans[:, 0], spans[:, 1], self.request.ranges).all() else [KEY_COLUMN]
         if not names or (nbytes := total_bytes(parts)) < _SIFT_BYTES:
@@ -196,6 +205,9 @@ class TileReader:
         ranges, nbytes = self.request.ranges, total_bytes(parts)
         spend(nbytes)
         parts = [part._replace(known=None) for part in parts]
+        if self._skips_keys:
+            yield from (self._rows(*each) for each in self._chunks(parts, self.columns, workspace))
+            return
         ascending, last, samples = True, 0, []
         for table, source in self._chunks(parts, self._key_columns, workspace):
             keys = self._keys(table, source)
@@ -253,6 +265,8 @@ class TileReader:
     def _keys(self, table: pa.Table, source: PagedSource) -> Ints:
         """Each row's key, inside the tile. One with no position counts as the tile's first."""
         first = self.home.start if self.home else 0
+        if self._skips_keys:
+            return np.full(len(table), first)
         if self._has_keys and table[KEY_COLUMN].null_count:
             keys = to_numpy(table[KEY_COLUMN].fill_null(first)).astype(np.int64)
         elif self._has_keys or (self.reader.cell_column and not self.reader.position_columns):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from hats_core.expression.literals import numpy_type
 from hats_core.query.plan.base import Plan
 from hats_core.query.runtime.running import QueryRun, Task
 from hats_core.query.runtime.values import Numbers, request_for
+from hats_core.sky.healpix import KEY_COLUMN
 
 _BLOCK = 1 << 16  # values binned at once, so that the work stays in the cache
 
@@ -58,7 +59,8 @@ def compute_histogram(
 
     If the edges depend on `extremes` and they are None, a first pass finds them.
     """
-    request = request_for(numbers.nodes, plan)
+    needs_keys = plan.uses_keys or any(KEY_COLUMN in node.columns for node in numbers.nodes)
+    request = replace(request_for(numbers.nodes, plan), keys=needs_keys)
     dtypes = [numpy_type(node.type) for node in numbers.nodes[: binning.dimensions]]
     if extremes is None:
         extremes = [np.empty(0, each) for each in dtypes]
@@ -102,7 +104,7 @@ def _count_tile(numbers: Numbers, edges: list[np.ndarray], task: Task) -> tuple[
     for keys, values in numbers.read(task):
         for first in range(0, len(keys), step):
             block = [each[first : first + step] for each in values]
-            if len(block) == 1:  # this sorts, which NumPy does faster than anything else here
+            if len(block) == 1 and block[0].dtype.kind != "f":  # whole numbers often lie on edges
                 total[1:-1] += np.histogram(block[0], edges[0])[0]
                 continue
             bins = _find_bins(block[0], edges[0])
@@ -115,13 +117,25 @@ def _count_tile(numbers: Numbers, edges: list[np.ndarray], task: Task) -> tuple[
 
 
 def _find_bins(values: np.ndarray, edges: np.ndarray) -> Ints:
-    """Numbered from 1. Each is guessed as if the bins were even, and sought only where that proves wrong."""
-    bounds = np.concatenate([[-np.inf], edges, [np.inf]])
-    bounds[-2] = np.nextafter(bounds[-2], np.inf)  # the last bin includes its upper edge
-    values = values.astype(np.float64, copy=False)
+    """Numbered from 1. Each is guessed as if the bins were even, and sought only where that leaves doubt.
+
+    A guess never falls as its value rises. So one that lies farther from a whole number than any edge's own
+    guess does is right, whatever was rounded.
+    """
+    values, bounds = values.astype(np.float64, copy=False), edges.astype(np.float64)
+    bounds[-1] = np.nextafter(bounds[-1], np.inf)  # the last bin includes its upper edge
+
+    def guess(numbers: np.ndarray) -> np.ndarray:
+        places = numbers - bounds[0]
+        places *= (len(bounds) - 1) / (bounds[-1] - bounds[0])
+        places += 1
+        return places.clip(0.5, len(bounds) + 0.5, out=places)
+
     with np.errstate(all="ignore"):
-        guesses = (values - bounds[1]) * ((len(edges) - 1) / (bounds[-2] - bounds[1])) + 1
-        bins = guesses.astype(np.int64).clip(0, len(edges))
-    wrong = np.flatnonzero((values < bounds[bins]) | (values >= bounds[1:][bins]))
-    bins[wrong] = np.searchsorted(bounds[1:-1], values[wrong], side="right")
+        slack = np.abs(guess(bounds) - np.arange(1, len(bounds) + 1)).max() + 1e-9
+        places = guess(values)
+        bins = places.astype(np.int64)
+        places -= np.rint(places)
+        doubted = np.flatnonzero(~(np.abs(places, out=places) > slack))
+    bins[doubted] = np.searchsorted(bounds, values[doubted], side="right")
     return bins

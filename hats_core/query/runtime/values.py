@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Column, Ints, to_numpy
+from hats_core.arrays import Column, Ints, take_valid, to_numpy
 from hats_core.errors import ArgumentError
 from hats_core.expression import Node
 from hats_core.expression.arithmetic import is_number
@@ -70,8 +70,8 @@ class Numbers:
             columns = list(map(evaluator.evaluate, self.nodes))
             keys = np.repeat(rows.keys, evaluator.nest.counts) if nest else rows.keys
             if gaps := [each.is_null(nan_is_null=True) for each in columns if _has_gaps(each)]:
-                known = pc.invert(reduce(pc.or_, gaps))
-                keys, columns = keys[to_numpy(known)], [each.filter(known) for each in columns]
+                known = np.flatnonzero(~to_numpy(reduce(pc.or_, gaps)))
+                keys, columns = keys.take(known), [take_valid(each, known) for each in columns]
             if len(keys):
                 yield keys, list(map(to_numpy, columns))
 
