@@ -46,8 +46,11 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(__version__, prog_name="hats-core")
-def hats() -> None:
+@click.pass_context
+def hats(context: click.Context) -> None:
     """Build, inspect and query HATS sky catalogs."""
+    if _MODULES[str(context.invoked_subcommand)] == "build":
+        suit_processor()
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -56,8 +59,6 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, 1 if the data or catalog is at fault, and 2 if the call is."""
-    if arguments is None:
-        suit_processor()
     atexit.register(gc.freeze)  # or the last collection would take a tenth of a small job
     try:
         with warnings.catch_warnings():

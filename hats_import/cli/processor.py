@@ -1,7 +1,11 @@
-"""NumPy's settings for this processor, in a process that runs one command. A caller's are left alone."""
+"""NumPy's settings for this processor, in a process that runs one build.
+
+They can change the last bit of a sine, so queries, which sort little, do without them.
+"""
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +15,9 @@ _AVX_512 = "X86_V4 AVX512_ICL AVX512_SPR"  # as NumPy 2.4 names them; an older o
 
 
 def suit_processor() -> None:
-    """It counts only before NumPy is imported."""
+    """Once NumPy is imported it is too late, and would only make Ray's workers differ from this process."""
+    if "numpy" in sys.modules:
+        return
     with suppress(OSError), Path("/proc/cpuinfo").open() as file:
         os.environ.update(numpy_settings(file.read(4096), os.environ))
 

@@ -40,3 +40,18 @@ print(hashlib.sha256(radec_to_cells(ra, dec)).hexdigest())
         for each in ({}, settings)
     )
     assert settings and (with_it.stdout, with_it.stderr) == (without.stdout, without.stderr)
+
+
+@pytest.mark.parametrize(
+    ("first", "command", "is_set"),
+    [("", "import", True), ("", "query", False), ("import numpy", "import", False)],
+)
+def test_only_a_build_in_a_process_of_its_own_is_affected(first, command, is_set):
+    code = f"""{first}
+import os
+from hats_import.cli import main, processor
+processor.numpy_settings = lambda *given: {{"WAS_SET": "1"}}
+main(["{command}", "--help"])
+assert ("WAS_SET" in os.environ) == {is_set}
+"""
+    subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
