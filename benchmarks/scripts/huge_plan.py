@@ -68,7 +68,10 @@ for leaf in leaves:
 began = time.perf_counter()
 with publishing(Location.of(folder / "sky")) as publication:
     properties = Properties().replace(name="sky", product_type="object", ra_column="ra", dec_column="dec")
-    finish_table(publication.destination(), Draft(properties, table.schema, leaves, FINE, sky_map), Extras())
+    destination = publication.destination()
+    for leaf in leaves:  # as a build's own, whose footers need no screening
+        destination.add(leaf.path)
+    finish_table(destination, Draft(properties, table.schema, leaves, FINE, sky_map), Extras())
     publication.commit([], {}, command="import")
 size = (folder / "sky/dataset/_metadata").stat().st_size
 steps.append(("finishing", time.perf_counter() - began, f"`_metadata` of {size / 1e6:.0f} MB"))
