@@ -42,7 +42,7 @@ from hats_core.expression.reductions import (
 )
 from hats_core.expression.sky import SKY_FUNCTIONS
 from hats_core.expression.tree import NO_UNIT, Call, Literal, Node, Reduction, Reference
-from hats_core.expression.units import check_unit, convert_to_unit, in_unit, label_unit, unite_units
+from hats_core.expression.units import convert_to_unit, give_unit, in_unit, label_unit, unite_units
 from hats_core.keys import decoded_type, is_text, normalize_keys, plain_type
 from hats_core.sky.healpix import KEY_ORDER
 
@@ -118,7 +118,7 @@ def _mask_values(node: Node, cond: Any, other: Any = None) -> Node:
 def _state_unit(node: Node, unit: str | None) -> Node:
     if not (is_number(node) or is_list(node.type)):
         raise ArgumentError(f"{describe(node)} holds no numbers, so it has no unit.")
-    return label_unit(node, None if unit is None else check_unit(unit))
+    return label_unit(node, None) if unit is None else give_unit(node, unit)
 
 
 def _convert_unit(node: Node, unit: str) -> Node:

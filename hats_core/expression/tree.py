@@ -28,6 +28,9 @@ class Node:
     type: pa.DataType
     #: As a field's metadata spells it, or `NO_UNIT`. None if no column that it is made of states one.
     unit: str | None = dataclasses.field(default=None, kw_only=True)
+    #: Whether the user gave that unit here; and whether its values are used as being in exactly that unit.
+    is_unit_given: bool = dataclasses.field(default=False, kw_only=True)
+    is_unit_needed: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def operands(self) -> tuple[Node, ...]:

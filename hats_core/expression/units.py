@@ -7,7 +7,7 @@ result's is not plain to see, it is `UNKNOWN_UNIT`, which a step that needs a un
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
@@ -24,7 +24,7 @@ from hats_core.convert.units import (
     required_factor,
 )
 from hats_core.errors import ArgumentError
-from hats_core.expression.tree import NO_UNIT, Call, Literal, Node
+from hats_core.expression.tree import NO_UNIT, Call, Literal, Node, Reduction
 
 #: Numbers by which people convert units by hand. After `e / 1000` nobody can tell mas from arcseconds.
 _HAND_FACTORS = (
@@ -56,6 +56,11 @@ def label_unit(node: Node, unit: str | None) -> Node:
     return Call(node.type, "cast", (node,), {"kind": node.type}, unit=unit)  # a leaf may be replaced
 
 
+def give_unit(node: Node, unit: str) -> Node:
+    """`with_unit`, after which the unit no longer rests on those of any columns."""
+    return Call(node.type, "cast", (node,), {"kind": node.type}, unit=check_unit(unit), is_unit_given=True)
+
+
 def _scale_values(node: Node, factor: float, unit: str) -> Node:
     if factor == 1:
         return label_unit(node, unit)
@@ -64,7 +69,8 @@ def _scale_values(node: Node, factor: float, unit: str) -> Node:
 
 def in_unit(node: Node, unit: str) -> Node:
     """The values in a unit, which they are taken to have if they state none. Refuses an unknown one."""
-    return _scale_values(node, required_factor(node.unit, unit, str(node)), unit)
+    factor = required_factor(node.unit, unit, str(node))
+    return _scale_values(replace(node, is_unit_needed=True) if node.unit else node, factor, unit)
 
 
 def check_unit(unit: object) -> str:
@@ -138,6 +144,29 @@ def as_angle(node: Node, unit: str) -> Node:
     """The argument of a function that takes an angle in this unit. Only a stated angle is converted."""
     factor = conversion_factor(node.unit, unit) if node.unit and is_stated(node.unit) else None
     return node if factor is None else _scale_values(node, factor, unit)
+
+
+def forget_units(node: Node, paths: Collection[str]) -> Node | None:
+    """An expression once the units of some columns have proved unknown; None if its values rest on them."""
+    doubted: set[Node] = set()
+    for each in node.walk():
+        if isinstance(each, Call):
+            unsure = [argument for argument in each.arguments if argument in doubted]
+            is_scaled = any(isinstance(a, Call) and a.function == "scale" for a in (each, *each.arguments))
+            if unsure and (is_scaled or any(argument.is_unit_needed for argument in unsure)):
+                return None
+            is_doubted = bool(unsure) and not each.is_unit_given
+        elif isinstance(each, Reduction):
+            if (argument := forget_units(each.argument, paths)) is None:
+                return None
+            is_doubted = argument is not each.argument
+        else:
+            is_doubted = any(path in paths for path in each.paths)
+        if is_doubted and is_stated(each.unit):
+            doubted.add(each)
+    if node not in doubted:
+        return node
+    return None if node.is_unit_needed else label_unit(node, UNKNOWN_UNIT)
 
 
 def result_field(name: str, node: Node) -> pa.Field:

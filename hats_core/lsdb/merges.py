@@ -21,7 +21,13 @@ from hats_core.query.plan.shape import Shape
 from hats_core.query.plan.steps import renamed
 from hats_core.query.plan.workspace import Workspace
 from hats_core.query.relation import Relation, require_same_sky
-from hats_core.query.run.mapping import Mapped, empty_frame, read_frame, read_whole_tile
+from hats_core.query.run.mapping import (
+    Mapped,
+    empty_frame,
+    read_frame,
+    read_whole_tile,
+    with_checked_positions,
+)
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
 from hats_core.sky.ranges import finer_tiles, intersect, pixel_to_ranges
 
@@ -145,9 +151,12 @@ def merge_asof_plan(left: Relation, right: Relation, naming: Naming, direction: 
         raise ArgumentError(f"direction is 'backward', 'forward' or 'nearest', not {direction!r}.")
     require_same_sky(left, right, "merge_asof")
     lefts, rights, _ = naming.new_names(left, right, ())
-    return MergedByKey(renamed(left.plan, lefts), renamed(right.plan, rights), direction)
+    return with_checked_positions(
+        MergedByKey(renamed(left.plan, lefts), renamed(right.plan, rights), direction)
+    )
 
 
 def merge_map_plan(catalog: Relation, sky_map: Relation, call: Call, meta: Any) -> Plan:
     require_same_sky(catalog, sky_map, "merge_map")
-    return MappedWithMap.of(catalog.plan, call, meta, other=sky_map.plan)
+    rows, values = with_checked_positions(catalog.plan), with_checked_positions(sky_map.plan)
+    return MappedWithMap.of(rows, call, meta, other=values)

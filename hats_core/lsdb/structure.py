@@ -369,4 +369,4 @@ def user_search_plan(relation: Relation, search: AbstractSearch) -> Plan:
     plan = WholeTiles(relation.plan, merge_ranges(tiles.ranges))
     if not search.fine:
         return plan
-    return Mapped.of(plan, Call(search.search_points, (structure.catalog_info,), {}), plan.shape.schema)
+    return Mapped.with_same_columns(plan, Call(search.search_points, (structure.catalog_info,), {}))

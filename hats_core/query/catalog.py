@@ -1952,7 +1952,7 @@ class Catalog:
         """
         return self._pictures.density(options)
 
-    @_explains_suffixes
+    @_learns_columns
     def plot_points(
         self,
         *,
@@ -1982,14 +1982,14 @@ class Catalog:
         """
         return self._pictures.points((ra_column, dec_column), color_col, options)
 
-    @_explains_suffixes
+    @_learns_columns
     def plot_sky_map(
         self, column: str | Lazy | None = None, function: str | None = None, order: int = 6, **options: Any
     ) -> tuple[Any, Any]:
         """Draw `sky_map`. The other options and the result are those of `plot_density`."""
         return self._pictures.sky_map(column, function, order, options)
 
-    @_explains_suffixes
+    @_learns_columns
     def plot_histogram(
         self,
         *columns: str | Lazy,

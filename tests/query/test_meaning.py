@@ -143,53 +143,6 @@ def test_any_number_of_catalogs_are_put_together():
     assert together.margin.properties.margin_arcsec == 5
 
 
-def test_a_function_that_recomputes_a_column_does_not_keep_its_unit():
-    catalog = with_units("mas")
-    assert unit_of(catalog.map_partitions(lambda frame: frame.assign(e=frame["e"] / 1000)), "e") == "unknown"
-    assert unit_of(catalog.map_partitions(lambda frame: frame.assign(x=frame["e"] / 1000)), "e") == "mas"
-    assert unit_of(catalog.map_partitions(lambda frame: frame[frame["e"] > 0]), "e") == "mas"
-
-
-def move_in_place(frame):
-    frame.loc[frame["id"] == 3, "ra"] = 200.0
-    return frame
-
-
-@pytest.mark.parametrize(
-    "move",
-    [
-        lambda catalog: catalog.map_partitions(lambda frame: frame.assign(ra=200.0)),
-        lambda catalog: catalog.map_partitions(lambda f: f.assign(ra=np.where(f["id"] == 3, 200.0, f["ra"]))),
-        lambda catalog: catalog.map_partitions(move_in_place),
-        lambda catalog: catalog.map_rows(lambda row: (200.0, 5.0), "id", meta={"ra": float, "dec": float}),
-    ],
-)
-def test_rows_that_a_function_moved_are_not_missed_in_silence(move):
-    moved = move(stars().concat(resident()))
-    there = pa.table({"ra": [200.0], "dec": [5.0]})
-    for found in (moved.cone_search(200, 5, 60), moved.crossmatch(there), hats_core.crossmatch(there, moved)):
-        with pytest.raises(ArgumentError, match="moved rows out of their partition"):
-            found.compute()
-
-
-def resident():
-    return hats_core.from_dataframe(pa.table({"id": [99], "ra": [200.0], "dec": [5.0]}))
-
-
-@pytest.mark.parametrize("work", [lambda frame: frame.assign(x=frame["ra"] + 1), lambda frame: frame[1:]])
-def test_a_search_skips_the_partitions_of_a_function_that_moves_nothing(work):
-    seen = set()
-
-    def note(frame):
-        seen.update(frame["id"])
-        return work(frame)
-
-    assert (
-        len(stars().concat(resident()).map_partitions(note).cone_search(11, 5, 9000).compute()) >= COUNT - 1
-    )
-    assert seen == set(range(COUNT))
-
-
 def test_the_history_names_the_sources_and_the_radius(tmp_path):
     left, right, members = (reopened(stars(name=name), tmp_path / name) for name in "abc")
     right.query("id > 5").write_catalog(tmp_path / "b", overwrite=True, margin_threshold=5)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 
 from hats_core.expression import Node
 from hats_core.expression.operators import pack_members
 from hats_core.expression.tree import Constant, Reduction, Reference
-from hats_core.query.aggregate.groups import Aggregation
+from hats_core.query.aggregate.groups import Aggregation, Groups
 from hats_core.query.optimize import recorded_range
 from hats_core.query.plan.base import Plan
+from hats_core.query.plan.functions import despite_lost_units
 from hats_core.query.plan.tasks import Runner
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.ranges import WHOLE_SKY
@@ -27,12 +29,17 @@ def resolve_reductions(nodes: Sequence[Node], run: Runner) -> list[Node]:
             by_source.setdefault(reduction.source, []).append(reduction)
     for plan, reductions in by_source.items():
         assert isinstance(plan, Plan)
-        found = Aggregation.of(reductions, [], run).compute(plan.prepared(WHOLE_SKY, run), run)
-        for reduction, (value,) in zip(reductions, found.values, strict=True):
+        work = partial(aggregate_all, Aggregation.of(reductions, [], run), run)
+        for reduction, (value,) in zip(reductions, despite_lost_units(work, plan, nodes).values, strict=True):
             if reduction.function == "members" and not value.is_valid:
                 value = pack_members(pa.nulls(0, reduction.type.value_type)).scalar
             reduction.computed.append(value)
     return [node.rewrite(_put_value) if node.reductions else node for node in nodes]
+
+
+def aggregate_all(aggregation: Aggregation, run: Runner, plan: Plan) -> Groups:
+    """An aggregation of all the rows of a plan, which need not be prepared."""
+    return aggregation.compute(plan.prepared(WHOLE_SKY, run), run)
 
 
 def _put_value(leaf: Node) -> Node:

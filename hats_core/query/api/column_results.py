@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from hats_core.expression import Node
 from hats_core.expression.evaluation import evaluate_constant
 from hats_core.expression.reductions import count_rows
 from hats_core.query.aggregate.groups import Aggregation
-from hats_core.query.aggregate.whole_columns import resolve_reductions
+from hats_core.query.aggregate.whole_columns import aggregate_all, resolve_reductions
 from hats_core.query.api.alignment import PlanNode
+from hats_core.query.plan.functions import despite_lost_units
 from hats_core.query.run.running import RunOptions, running
-from hats_core.sky.ranges import WHOLE_SKY
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,8 +48,8 @@ def count_values(column: PlanNode, name: str | None, options: RunOptions, *, wit
     import pandas as pd
 
     with running(options) as run:
-        aggregation = Aggregation.of([count_rows()], [column.node], run)
-        (values,), (counts,) = aggregation.compute(column.plan.prepared(WHOLE_SKY, run), run)
+        work = partial(aggregate_all, Aggregation.of([count_rows()], [column.node], run), run)
+        (values,), (counts,) = despite_lost_units(work, column.plan, [column.node])
     if not with_missing:
         values, counts = values.drop_null(), counts.filter(values.is_valid())
     return to_series(counts).set_axis(pd.Index(to_series(values), name=name)).rename("count")

@@ -15,6 +15,7 @@ from hats_core.errors import ArgumentError, listed, require_columns
 from hats_core.expression.grouped import item_type
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.functions import Call, correct_columns, function_steps
+from hats_core.query.plan.result_units import paths_with_units
 from hats_core.query.plan.results import ColumnsDiffer, ResultColumns, meta_to_schema, result_to_frame
 from hats_core.query.plan.row_mapping import MappedRows, input_paths, nest_of
 from hats_core.query.plan.steps import selected
@@ -29,7 +30,7 @@ _DASK_ARGUMENTS = ("enforce_metadata", "transform_divisions", "clear_divisions",
 
 def confirm_columns(plan: Plan, options: RunOptions) -> Plan:
     """The plan, once any columns that were only guessed have been checked against its first row."""
-    while not all(step.columns.is_declared for step in function_steps(plan)):
+    while any(step.inherited_units or not step.columns.is_declared for step in function_steps(plan)):
         try:
             running.head(plan, plan.shape, 1, options)
             break
@@ -97,12 +98,14 @@ def map_rows_plan(plan: Plan, call: Call, options: RowOptions) -> Plan:
             "Give both the same."
         )
     _check_output_names(outputs.names, schema if options.append_columns else pa.schema([]), options)
-    step = replace(step, columns=replace(columns, schema=outputs, is_seen=not columns.is_declared))
+    stated = paths_with_units(outputs) if isinstance(options.meta, pa.Schema) else frozenset()
+    columns = replace(columns, schema=outputs, is_seen=not columns.is_declared, stated=stated)
+    step = replace(step, columns=columns)
     positions = plan.shape.position_columns
     if options.append_columns or not positions or not set(positions) <= set(outputs.names):
         return step
     # The function returns positions, so its rows must be placed by them.
-    return Mapped.of(step, Call(result_to_frame, (), {}), step.shape.schema, position_names=positions)
+    return Mapped.with_same_columns(step, Call(result_to_frame, (), {}), position_names=positions)
 
 
 def _try_first_rows(step: MappedRows) -> pa.Schema:
@@ -135,9 +138,9 @@ def _output_schema(options: RowOptions) -> pa.Schema:
         if is_nested(field.type):
             as_struct = pa.types.is_struct(field.type)
             fields += [
-                pa.field(
-                    f"{field.name}.{inner.name}", pa.list_(inner.type.value_type if as_struct else inner.type)
-                )
+                inner.with_name(f"{field.name}.{inner.name}")
+                .with_type(pa.list_(inner.type.value_type if as_struct else inner.type))
+                .with_nullable(True)
                 for inner in nested_fields(field.type)
             ]
         elif options.infer_nesting and nest_of(field.name) and not is_list(field.type):

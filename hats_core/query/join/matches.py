@@ -84,6 +84,13 @@ class Match(Pairing):
     matcher: Matcher
     one_to_one: bool
 
+    @property
+    def converted_columns(self) -> tuple[str, ...]:
+        if not isinstance(self.matcher, NearestMatcher):
+            return ()
+        motions = filter(None, (self.matcher.left.motion, self.matcher.right.motion))
+        return tuple(name for motion in motions for name in motion.components)
+
     @cached_property
     def reach(self) -> PairReach | None:
         """None until a first pass has found it, if rows have their own radii or dates."""

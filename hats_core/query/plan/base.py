@@ -153,6 +153,11 @@ class Plan(ABC):
         """The expression on the input that a column is computed by, if it is."""
         return None
 
+    @property
+    def converted_columns(self) -> tuple[str, ...]:
+        """The columns of its inputs whose units it has built in, other than through an expression."""
+        return ()
+
     # ---- Its inputs ----
 
     @property

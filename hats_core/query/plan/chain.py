@@ -182,6 +182,10 @@ class RowStep(Step):
     def after_pass(self, run: Runner) -> RowStep:
         return self
 
+    def after_pass_for(self, ranges: Ints, run: Runner) -> RowStep:
+        """The same, for a step whose pass depends on the ranges that will be read."""
+        return self.after_pass(run)
+
     @property
     def is_sky_pending(self) -> bool:
         """Whether `sky` has yet to be found, by reading."""
@@ -282,8 +286,9 @@ class RowStep(Step):
     def prepared(self, ranges: Ints, run: Runner) -> Plan:
         if not self.needs_preparing:
             return self
-        base = self.base.prepared(self.needed_ranges(self.tiles_in(ranges)), run)
-        return self.rebased(base, lambda step: step.after_pass(run) if step.needs_pass else step)
+        needed = self.needed_ranges(self.tiles_in(ranges))
+        base = self.base.prepared(needed, run)
+        return self.rebased(base, lambda step: step.after_pass_for(needed, run) if step.needs_pass else step)
 
     @property
     def uses_keys(self) -> bool:

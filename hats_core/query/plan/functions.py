@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from hats_core.convert.columns import column_paths
+from hats_core.convert.nested_lists import is_nested
 from hats_core.errors import ArgumentError
+from hats_core.expression import Node
+from hats_core.expression.operators import refer_to
+from hats_core.expression.tree import Reference
+from hats_core.expression.units import forget_units
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.chain import RowStep, Step
 from hats_core.query.plan.expressions import ExpressionStep
-from hats_core.query.plan.results import ColumnsDiffer, ResultColumns
+from hats_core.query.plan.result_units import paths_with_units
+from hats_core.query.plan.results import ColumnsDiffer, ResultColumns, UnitsDiffer
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,15 @@ class FunctionStep(Step):
         return self._add_units(self.columns)
 
     def _add_units(self, columns: ResultColumns) -> ResultColumns:
-        shape = self.child.shape
-        return columns.typed_like(shape.schema, any(map(shape.unit, column_paths(shape.schema))))
+        shapes = [each.shape for each in self.children.values()]
+        has_units = any(shape.unit(path) for shape in shapes for path in column_paths(shape.schema))
+        return columns.typed_like(self.child.shape.schema, has_units)
+
+    @cached_property
+    def inherited_units(self) -> frozenset[str]:
+        """The columns and `nest.field`s that have their units only for as long as they keep their values."""
+        positions = self.shape.position_columns or ()
+        return paths_with_units(self.expected.schema) - self.columns.stated - set(positions)
 
 
 def function_steps(plan: Plan) -> list[FunctionStep]:
@@ -63,6 +78,8 @@ def correct_columns(plan: Plan, error: ColumnsDiffer) -> Plan:
     A column that a later expression was checked against keeps its type. The error stands if its values do
     not fit that, or if there are new names and a later step has already given out the names of the result.
     """
+    if isinstance(error, UnitsDiffer):
+        return _correct_units(plan, error)
     better = error.better
 
     def is_at_fault(part: Plan) -> bool:
@@ -102,3 +119,56 @@ def correct_columns(plan: Plan, error: ColumnsDiffer) -> Plan:
     if (corrected := correct(plan, False, frozenset())) is plan:
         raise error
     return corrected
+
+
+def _correct_units(plan: Plan, error: UnitsDiffer) -> Plan:
+    """The plan in which the columns that a function changed, and all made of them, have unknown units.
+
+    The error stands if a later step has converted values by such a unit.
+    """
+    corrected: dict[Plan, Plan] = {}
+    for old in sorted(plan.walk(), key=lambda each: each.length):
+        inputs = {name: corrected[each] for name, each in old.children.items()}
+        new = old if inputs == old.children else replace(old, **inputs)  # type: ignore[type-var]
+        if isinstance(new, FunctionStep) and new.columns.owner == error.better.owner:
+            if not error.better.changed <= new.columns.changed:
+                new = replace(
+                    new, columns=replace(new.columns, changed=new.columns.changed | error.better.changed)
+                )
+        elif new is not old:
+            lost = {path for each in old.children.values() for path in _lost_units(each, corrected[each])}
+            if not lost.isdisjoint(old.converted_columns):
+                raise error
+            if (
+                isinstance(new, ExpressionStep)
+                and isinstance(new.node, Reference)
+                and is_nested(new.node.type)
+            ):
+                new = replace(new, node=refer_to(new.node.path, new.child.shape.schema))
+            elif isinstance(new, ExpressionStep):
+                new = replace(new, node=_require_unconverted(new.node, frozenset(lost), error))
+        corrected[old] = new
+    if corrected[plan] is plan:
+        raise error
+    return corrected[plan]
+
+
+def _lost_units(old: Plan, new: Plan) -> frozenset[str]:
+    return paths_with_units(old.shape.schema) - paths_with_units(new.shape.schema)
+
+
+def _require_unconverted(node: Node, lost: frozenset[str], error: UnitsDiffer) -> Node:
+    if (found := forget_units(node, lost)) is None:
+        raise error
+    return found
+
+
+def despite_lost_units(work: Callable[[Plan], R], plan: Plan, nodes: Sequence[Node]) -> R:
+    """Run some work that evaluates nodes on a plan, and again if a column proves not to keep its unit."""
+    while True:
+        try:
+            return work(plan)
+        except UnitsDiffer as error:
+            old, plan = plan, _correct_units(plan, error)
+            for node in nodes:
+                _require_unconverted(node, _lost_units(old, plan), error)

@@ -159,6 +159,10 @@ class Moved(Displaced):
     def _read_columns(self) -> tuple[str, ...]:
         return self.motion.columns
 
+    @property
+    def converted_columns(self) -> tuple[str, ...]:
+        return self.motion.components
+
     @cached_property
     def _epoch_columns(self) -> tuple[str, ...]:
         """Those that tell the epoch of a row's position, and so change with it."""

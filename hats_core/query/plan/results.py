@@ -2,7 +2,7 @@
 
 A plan needs its columns before it reads a row, so it takes them from `meta`, or from what the function
 returns for no rows. Real rows may show more. The task that sees this raises `ColumnsDiffer` with better
-columns, and the query starts again with those.
+columns, and the query starts again with those. A column that proves not to keep its unit is such a case.
 """
 
 from __future__ import annotations
@@ -18,9 +18,8 @@ import pyarrow as pa
 from hats_core.arrays import Column, empty_table
 from hats_core.convert.bins import holds_bins
 from hats_core.convert.frames import to_column, to_frame, to_table
-from hats_core.convert.units import UNKNOWN_UNIT, field_unit
 from hats_core.errors import ArgumentError, listed
-from hats_core.expression.grouped import item_type
+from hats_core.query.plan.result_units import describe_results
 from hats_core.sky.healpix import KEY_COLUMN
 
 if TYPE_CHECKING:
@@ -35,6 +34,10 @@ class ColumnsDiffer(ArgumentError):
     better: ResultColumns  #: what to expect instead
 
 
+class UnitsDiffer(ColumnsDiffer):
+    """A function changed the values of a column that was expected to keep its unit."""
+
+
 @dataclass(frozen=True)
 class ResultColumns:
     """The columns that a function is expected to return. An untyped one has the null type."""
@@ -47,6 +50,8 @@ class ResultColumns:
     is_seen: bool = False  #: in a result for real rows
     guessed: frozenset[str] = frozenset()  #: untyped so far, and so taken for text
     fixed: frozenset[str] = frozenset()  #: a later step relies on their types
+    stated: frozenset[str] = frozenset()  #: the columns and `nest.field`s whose units `meta` gives
+    changed: frozenset[str] = frozenset()  #: those that came back with other values, and so lose their units
 
     @property
     def names(self) -> list[str]:
@@ -61,9 +66,19 @@ class ResultColumns:
 
         If the function was given values that have units, those of its other numbers are unknown.
         """
-        schema = pa.schema(_describe_field(field, before, has_units) for field in self.schema)
+        schema = describe_results(self.schema, before, has_units, self.stated, self.changed)
         untyped = {field.name for field in self.schema if pa.types.is_null(field.type)}
-        return replace(self, schema=schema, guessed=self.guessed | untyped)
+        return replace(self, schema=pa.schema(map(_with_type, schema)), guessed=self.guessed | untyped)
+
+    def units_differ(self, changed: frozenset[str], place: str) -> UnitsDiffer:
+        """The error for columns that came back with other values."""
+        error = UnitsDiffer(
+            f"For {place} the function changed the values of {listed(map(repr, sorted(changed)))}, so the "
+            "unit from before may no longer hold. State the units with an Arrow schema as meta=, which is "
+            "meta=catalog.schema if all stay the same; or give the new values a new name."
+        )
+        error.better = replace(self, changed=self.changed | changed)
+        return error
 
     def keep_types(self, old: ResultColumns, names: frozenset[str]) -> ResultColumns:
         """With the types that some of the columns had before, and for good."""
@@ -162,15 +177,9 @@ def cast_if_fits(column: Column, kind: pa.DataType) -> Column | None:
     return None
 
 
-def _describe_field(field: pa.Field, before: pa.Schema, has_units: bool) -> pa.Field:
+def _with_type(field: pa.Field) -> pa.Field:
     if field.name == KEY_COLUMN:
         return field.with_type(pa.int64())
-    if field_unit(field):  # from `meta`
-        return field
-    if field.name in before.names and before.field(field.name).type == field.type:
-        return before.field(field.name).with_nullable(True)
-    if has_units and pa.types.is_floating(item_type(field.type)):
-        return field.with_metadata({**(field.metadata or {}), b"unit": UNKNOWN_UNIT})
     return field.with_type(pa.large_string()) if pa.types.is_null(field.type) else field
 
 

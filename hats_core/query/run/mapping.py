@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from hats_core.arrays import Ints, empty_table, to_numpy
 from hats_core.convert.frames import to_frame
-from hats_core.convert.units import UNKNOWN_UNIT
 from hats_core.errors import ArgumentError
 from hats_core.execution.processes import user_code
+from hats_core.query.join.pairing import Pairing
 from hats_core.query.plan.base import ALL_ROWS, Plan, Request, typical_bytes
 from hats_core.query.plan.chain import RowStep
-from hats_core.query.plan.functions import Call, FunctionStep, function_steps
+from hats_core.query.plan.functions import Call, FunctionStep, despite_lost_units, function_steps
+from hats_core.query.plan.result_units import find_changed, paths_with_units
 from hats_core.query.plan.results import (
     ResultColumns,
     frame_schema,
@@ -31,12 +32,12 @@ from hats_core.query.plan.shape import Shape
 from hats_core.query.plan.tasks import Runner, Task
 from hats_core.query.plan.tile_reader import keys_in_tile, keys_of
 from hats_core.query.plan.workspace import Workspace
-from hats_core.query.run.previews import first_results, results_in_rounds
+from hats_core.query.run.previews import first_results
 from hats_core.sky import healpix
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Pixel, merge_ranges
 from hats_core.sky.points import Points
-from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges
+from hats_core.sky.ranges import NOWHERE, complement, intersect, pixel_to_ranges, unite
 from hats_core.table.leaves import LeafReader
 
 if TYPE_CHECKING:
@@ -49,11 +50,20 @@ def read_whole_tile(plan: Plan, tile: Pixel, request: Request, workspace: Worksp
     return concatenate(parts) if parts else None
 
 
+def _read_partition(plan: Plan, tile: Pixel, workspace: Workspace) -> Rows | None:
+    return read_whole_tile(
+        plan, tile, Request(pixel_to_ranges(tile), tuple(plan.shape.schema.names)), workspace
+    )
+
+
+def _as_frame(plan: Plan, rows: Rows) -> pd.DataFrame:
+    return to_frame(rows.table.select(plan.shape.schema.names), rows.keys)
+
+
 def read_frame(plan: Plan, tile: Pixel, workspace: Workspace) -> pd.DataFrame | None:
     """A partition as a user's function gets it, unless it has no rows."""
-    names = plan.shape.schema.names
-    rows = read_whole_tile(plan, tile, Request(pixel_to_ranges(tile), tuple(names)), workspace)
-    return to_frame(rows.table.select(names), rows.keys) if rows else None
+    rows = _read_partition(plan, tile, workspace)
+    return _as_frame(plan, rows) if rows else None
 
 
 def empty_frame(plan: Plan) -> pd.DataFrame:
@@ -76,15 +86,14 @@ class _Trial(NamedTuple):
             return False
         return arrays[0].__arrow_array__() is arrays[1].__arrow_array__()
 
-    def picks_rows(self, names: tuple[str, str]) -> bool:
-        """Whether the result has other rows or another order, and only pairs of values that were given."""
-        if not set(names) <= set(self.given.columns) & set(self.result.columns):
-            return False
-        before, after = (
-            frame[list(names)].to_numpy(float, na_value=np.nan) @ (1, 1j)
-            for frame in (self.given, self.result)
-        )
-        return not np.array_equal(before, after) and bool(np.isin(after, before).all())
+
+class _TileResult(NamedTuple):
+    rows: Rows
+    changed: frozenset[str]  #: the columns and `nest.field`s that were to keep their units, and do not
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +120,19 @@ class Mapped(FunctionStep):
                 if is_series
                 else None
             )
-            return replace(step, columns=replace(columns, schema=schema, series_name=name, is_declared=True))
+            stated = paths_with_units(meta) if isinstance(meta, pa.Schema) else frozenset()
+            columns = replace(columns, schema=schema, series_name=name, is_declared=True, stated=stated)
+            return replace(step, columns=columns)
         try:
             return replace(step, columns=step._describe(step.try_on(step._empty_arguments())))
         except Exception:  # many functions need a row; a fault in one shows again when it gets some
             return step
+
+    @classmethod
+    def with_same_columns(cls, plan: Plan, call: Call, **settings: Any) -> Self:
+        """For a function that returns the columns that it is given, though perhaps not their values."""
+        step = cls.of(plan, call, plan.shape.schema, **settings)
+        return replace(step, columns=replace(step.columns, stated=frozenset()))
 
     def _empty_arguments(self) -> tuple[Any, ...]:
         is_known = not self.child.awaits_lookup and len(self.child.tiles)
@@ -127,54 +144,54 @@ class Mapped(FunctionStep):
         return frame, *[tile] * self.include_pixel
 
     def _describe(self, trial: _Trial) -> ResultColumns:
-        """A column that it computes anew, while it passes others on, loses the unit of its name."""
+        """A column that it computes anew, while it passes others on, is known at once to lose its unit."""
         frame, old = trial.result, self.child.shape
-        schema = frame_schema(frame)
+        changed = self.columns.changed
         if any(map(trial.passes_on, old.schema.names)):
-            for place, field in enumerate(schema):
-                has_unit = field.name in old.schema.names and old.unit(field.name)
-                if (
-                    has_unit
-                    and field.name not in (old.position_columns or ())
-                    and not trial.passes_on(field.name)
-                ):
-                    schema = schema.set(place, field.with_metadata({"unit": UNKNOWN_UNIT}))
-        name = str(frame.columns[0]) if trial.is_series else None
-        return replace(self.columns, schema=schema, is_labelled=has_labels(frame), series_name=name)
+            names = set(filter(old.unit, old.schema.names)) - set(old.position_columns or ())
+            changed |= {name for name in names if not trial.passes_on(name)}
+        return replace(
+            self.columns,
+            schema=frame_schema(frame),
+            is_labelled=has_labels(frame),
+            series_name=str(frame.columns[0]) if trial.is_series else None,
+            changed=changed,
+        )
 
     @property
     def series_name(self) -> str | None:
         """The column of the values, if the function returns a series or a number."""
         return (self.columns if self.columns.names else self.expected).series_name
 
-    def require_rows_in_place(self, likely: Ints, run: Runner) -> None:
-        """Raise if the function moves a row out of any partition. Those in `likely` are read anyway.
+    def require_rows_in_place(self, read_anyway: Ints, run: Runner) -> None:
+        """Raise if the function moves a row out of any partition. Only running it on each can tell.
 
-        It is tried on one partition. Unless it passes the positions on, or only picks rows, all are run.
+        Reading a partition is its check, so those that touch `read_anyway` are left to the query.
         """
-        if not (self.shape.position_columns and self.shape.placed) or "_is_in_place" in vars(self):
+        if not (self.shape.position_columns and self.shape.placed):
             return
-        plan = self.prepared(WHOLE_SKY, run)
-        is_likely = plan.tiles.touching(likely)
-        verdicts: list[list[bool]] = []
-        for tiles in (plan.tiles.select(is_likely), plan.tiles.select(~is_likely)):
-            verdicts = verdicts or results_in_rounds(plan, tiles, _leaves_positions, 1, run)
-        if not all(verdict for (verdict,) in verdicts):
-            for _ in run.each_tile(_count_rows, plan, Request(WHOLE_SKY, ()), "Checking positions"):
+        checked = vars(self).get("_checked_ranges", NOWHERE)
+        rest = complement(unite([checked, self.tiles_in(read_anyway).ranges]))
+        if len(self.tiles_in(rest)):
+            plan = self.prepared(rest, run)
+            for _ in run.each_tile(_count_rows, plan, Request(rest, ()), "Checking positions"):
                 pass
-        vars(self)["_is_in_place"] = True
+            vars(self)["_checked_ranges"] = unite([checked, rest])
 
     @cached_property
     def expected(self) -> ResultColumns:
         """The columns. If an empty frame left them in doubt, the first partition with a result is read."""
         columns = self.columns
         if not (columns.is_declared or columns.is_seen) and (columns.is_untyped or not columns.names):
-            found = first_results(self.for_applying(), _describe_first_result, 1, {"progress_bar": False})
+            describe = partial(
+                first_results, work=_describe_first_result, count=1, options={"progress_bar": False}
+            )
+            found = despite_lost_units(describe, self.for_applying(), ())
             columns = replace(found[0][0], is_seen=True) if found else columns
         return self._add_units(columns)
 
     def for_applying(self) -> Mapped:
-        """A copy that can `apply` the function, and never reads rows just to learn its columns."""
+        """A copy that can call the function, and never reads rows just to learn its columns."""
         return replace(self, columns=replace(self.columns, is_seen=True))
 
     def _shape_for(self, columns: ResultColumns) -> Shape:
@@ -208,13 +225,6 @@ class Mapped(FunctionStep):
     def cover(self) -> Ints:
         return merge_ranges(self.tiles.ranges)
 
-    def apply(self, tile: Pixel, workspace: Workspace) -> Any:
-        """What the function returns for a partition. An empty one gives an empty table, with no call."""
-        frame = read_frame(self.child, tile, workspace)
-        if frame is None:
-            return pa.table({})
-        return self._call_for(tile, self._arguments(frame, tile, workspace))
-
     def _call_for(self, tile: Pixel | None, arguments: tuple[Any, ...]) -> Any:
         with user_code():
             try:
@@ -238,18 +248,35 @@ class Mapped(FunctionStep):
         return trial if trial and len(trial.result) else None
 
     def result_frame(self, tile: Pixel, workspace: Workspace) -> pd.DataFrame:
+        """What the function returns for a partition. An empty one gives an empty frame, with no call."""
+        return self._result_for(_read_partition(self.child, tile, workspace), tile, workspace)
+
+    def _result_for(self, given: Rows | None, tile: Pixel, workspace: Workspace) -> pd.DataFrame:
+        result = pa.table({})
+        if given:
+            result = self._call_for(tile, self._arguments(_as_frame(self.child, given), tile, workspace))
         is_named = self.columns.is_declared and len(self.columns.names) == 1
-        return result_to_frame(self.apply(tile, workspace), self.columns.names[0] if is_named else None)
+        return result_to_frame(result, self.columns.names[0] if is_named else None)
 
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:
+        wanted = self.shape.columns_of(request.columns)
         for tile in self.tiles_in(request.ranges):
-            make = partial(self._tile_rows, tile, workspace)
-            rows = workspace.kept((self, tile), make) if request.shared else make()
-            rows = rows.only(self.shape.columns_of(request.columns), positions=request.positions)
+            make = partial(self._tile_result, tile, workspace)
+            rows, changed = workspace.kept((self, tile), make) if request.shared else make()
+            if not set(wanted).isdisjoint(self.shape.columns_of(changed)):
+                raise self.columns.units_differ(changed, str(tile))
+            rows = rows.only(wanted, positions=request.positions)
             yield from filter(len, [rows.within(request.ranges) if self.shape.placed else rows])
 
-    def _tile_rows(self, tile: Pixel, workspace: Workspace) -> Rows:
-        frame = self.result_frame(tile, workspace)
+    def _tile_result(self, tile: Pixel, workspace: Workspace) -> _TileResult:
+        given = _read_partition(self.child, tile, workspace)
+        rows = self._placed_rows(self._result_for(given, tile, workspace), tile)
+        if not (given and rows):
+            return _TileResult(rows, frozenset())
+        columns = [(path, self.shape.column_of(path)) for path in self.inherited_units]
+        return _TileResult(rows, frozenset(find_changed(given, rows, columns)))
+
+    def _placed_rows(self, frame: pd.DataFrame, tile: Pixel) -> Rows:
         table = self.expected.conform(frame_to_table(frame), str(tile), has_labels(frame))
         keys: Ints = np.full(len(table), tile.start)
         if KEY_COLUMN in table.column_names:
@@ -283,14 +310,22 @@ class _CheckedPositions(RowStep):
     def needs_pass(self) -> bool:
         return not self.is_checked
 
-    def after_pass(self, run: Runner) -> RowStep:
+    def after_pass_for(self, ranges: Ints, run: Runner) -> RowStep:
+        read = dict(_surely_read(self.child, ranges))
         for step in function_steps(self.child):
             if isinstance(step, Mapped):
-                step.require_rows_in_place(self.cover, run)
+                step.require_rows_in_place(read.get(step, NOWHERE), run)
         return self.updated(is_checked=True)
 
     def apply(self, rows: Rows, request: Request, workspace: Workspace) -> Iterator[Rows]:
         yield rows
+
+
+def _surely_read(plan: Plan, ranges: Ints) -> Iterator[tuple[Plan, Ints]]:
+    """The plans that a plan's own rows come from, each with ranges that are read for those in `ranges`."""
+    while isinstance(plan, RowStep | Mapped | Pairing):
+        yield plan, (ranges := intersect(ranges, plan.cover))
+        plan = plan.left if isinstance(plan, Pairing) else plan.child
 
 
 def with_checked_positions(plan: Plan) -> Plan:
@@ -303,17 +338,6 @@ def _describe_first_result(task: Task, count: int) -> list[ResultColumns]:
     assert isinstance(task.plan, Mapped)
     trial = task.plan.try_partition(task.tile, task.workspace)
     return [task.plan._describe(trial)] if trial else []
-
-
-def _leaves_positions(task: Task, count: int) -> list[bool]:
-    step = task.plan
-    assert isinstance(step, Mapped)
-    if not (trial := step.try_partition(task.tile, task.workspace)):
-        return []
-    names = step.shape.position_columns
-    if not names or names != step.child.shape.position_columns:
-        return [False]
-    return [all(map(trial.passes_on, names)) or trial.picks_rows(names)]
 
 
 def _count_rows(task: Task) -> int:
