@@ -95,14 +95,17 @@ def _without_corners(pairs: list[Pair]) -> list[Pair]:
 def position_frame(schema: pa.Schema, ra: str, dec: str) -> str | None:
     """`galactic` or `ecliptic`, if the UCDs or names of these columns say so."""
     for frame, names in _FRAME_NAMES.items():
-        if _ucd(schema.field(ra))[0] == POSITION_UCDS[frame][0] or (_squeezed(ra), _squeezed(dec)) in names:
+        if (
+            ucd_words(schema.field(ra))[0] == POSITION_UCDS[frame][0]
+            or (_squeezed(ra), _squeezed(dec)) in names
+        ):
             return frame
     return None
 
 
 def find_main_pair(schema: pa.Schema, frame: str) -> Pair | None:
     """The one pair of columns whose UCDs mark it as the main position in a frame."""
-    pairs = _tagged_pairs([field for field in schema if "meta.main" in _ucd(field)], frame)
+    pairs = _tagged_pairs([field for field in schema if "meta.main" in ucd_words(field)], frame)
     return pairs[0] if len(pairs) == 1 else None
 
 
@@ -140,7 +143,7 @@ def _by_likelihood(schema: pa.Schema) -> Iterator[list[Pair]]:
     fields = [field for field in schema if not pa.types.is_nested(field.type)]
     named = named_pairs(field.name for field in fields)
     tagged = _tagged_pairs(fields, "equatorial")
-    yield _tagged_pairs([field for field in fields if "meta.main" in _ucd(field)], "equatorial")
+    yield _tagged_pairs([field for field in fields if "meta.main" in ucd_words(field)], "equatorial")
     yield tagged if len(tagged) == 1 else []
     yield [pair for pair in named if _plain(pair[0]) == "ra"]
     yield [pair for pair in named if _USUAL.fullmatch(_squeezed(pair[0]))]
@@ -155,7 +158,9 @@ def _by_likelihood(schema: pa.Schema) -> Iterator[list[Pair]]:
 
 
 def _tagged_pairs(fields: list[pa.Field], frame: str) -> list[Pair]:
-    lons, lats = ([field.name for field in fields if _ucd(field)[0] == word] for word in POSITION_UCDS[frame])
+    lons, lats = (
+        [field.name for field in fields if ucd_words(field)[0] == word] for word in POSITION_UCDS[frame]
+    )
     return (
         list(zip(lons, lats, strict=True))
         if len(lons) == len(lats)
@@ -163,7 +168,8 @@ def _tagged_pairs(fields: list[pa.Field], frame: str) -> list[Pair]:
     )
 
 
-def _ucd(field: pa.Field) -> list[str]:
+def ucd_words(field: pa.Field) -> list[str]:
+    """The words of a column's UCD, in lower case."""
     text = (field.metadata or {}).get(b"ucd", b"").decode(errors="replace").lower().replace(" ", "")
     return _OLD_UCDS.get(text, text).split(";")
 

@@ -7,10 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from hats_core.arrays import Floats
+from hats_core.convert.units import conversion_factor, field_unit
 from hats_core.parquet.voparquet import FRAME_KEYWORD
+from hats_core.roles import NOT_IN_ICRS, find_all, find_role, with_mark
+from hats_core.sky.healpix import ARCSEC, radec_to_vectors
+from hats_core.sky.motion import Offsets, move_points
+from hats_core.sky.points import Points
 
+MOTION_UNIT = "mas/yr"
+_BASELINE_YEARS = 10  # over which a motion is followed, to convert it
 _FIRST_FK5_YEAR = 1984  # the FITS standard takes an earlier equinox, with no frame named, for FK4
 _YEAR = re.compile(r"(?i)\s*([BJ]?)\s*((?:1[6-9]|2[01])\d\d(?:\.\d*)?|(?<=J)-?\d{1,5}(?:\.\d*)?)\s*")
 _EPOCH_IN_TEXT = re.compile(r"(?i)\bep(?:och)?\b\.?\s*(?:of|[=:])?\s*([BJ]?\s?\d{4}(?:\.\d+)?)")
@@ -62,19 +70,54 @@ class StatedFrame:
             return self if named.equinox == self.equinox else replace(named, epoch=self.epoch)
         return self
 
-    def to_icrs(self, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
-        """Degrees in this frame as ICRS degrees. No proper motion is applied."""
+    def to_icrs(self, lon: Floats, lat: Floats, years_later: float = 0) -> tuple[Floats, Floats]:
+        """Degrees in this frame, at or after its epoch, as ICRS degrees. No proper motion is applied."""
         if self.is_icrs or not len(lon):
             return lon, lat
         from astropy import coordinates, units
         from astropy.time import Time
 
         settings = {"equinox": Time(self.equinox, scale="tt")} if self.equinox else {}
-        if self.system.startswith("FK4") and self.epoch:  # FK4 turns slowly against the distant sky
-            settings["obstime"] = Time(self.epoch, scale="tt")
+        if self.system.startswith("FK4"):  # it turns slowly against the distant sky
+            settings["obstime"] = Time(self.epoch or self.equinox, scale="tt") + years_later * units.yr
         stated = getattr(coordinates, self.system)(lon * units.deg, lat * units.deg, **settings)
         icrs = stated.transform_to(coordinates.ICRS())
         return np.asarray(icrs.ra.deg), np.asarray(icrs.dec.deg)
+
+    def motions_to_icrs(self, lon: Floats, lat: Floats, east: Floats, north: Floats) -> tuple[Floats, Floats]:
+        """Proper motions in mas/yr, at positions in this frame, as those in ICRS. NaN stands for none.
+
+        They turn with the axes, and lose the part that is only FK4's own turning.
+        """
+        found = np.full((2, len(lon)), np.nan)
+        rows = np.isfinite(lon + lat) & (np.isfinite(east) | np.isfinite(north))
+        radians = _BASELINE_YEARS * ARCSEC / 1000
+        offsets = Offsets(
+            *(np.nan_to_num(each[rows], posinf=0, neginf=0) * radians for each in (east, north))
+        )
+        start = Points(lon[rows], lat[rows])
+        end = radec_to_vectors(*self.to_icrs(*move_points(start, offsets, turn=False)[0], _BASELINE_YEARS))
+        ra, dec = self.to_icrs(*start)
+        depth = (end * radec_to_vectors(ra, dec)).sum(axis=-1)
+        axes = radec_to_vectors(ra + 90, np.zeros_like(dec)), radec_to_vectors(ra, dec + 90)
+        found[:, rows] = [(end * axis).sum(axis=-1) / depth / radians for axis in axes]
+        return found[0], found[1]
+
+
+def find_motions(schema: pa.Schema) -> tuple[tuple[str, str], tuple[float, float]] | None:
+    """The one pair of proper motions, and what turns each into mas/yr; None if either is in doubt."""
+    east, north = find_role(schema, "pmra"), find_role(schema, "pmdec")
+    if len(east) != 1 or len(north) != 1:
+        return None
+    names = east[0], north[0]
+    a, b = (conversion_factor(field_unit(schema.field(name)) or MOTION_UNIT, MOTION_UNIT) for name in names)
+    return (names, (a, b)) if a and b else None
+
+
+def mark_unconverted(schema: pa.Schema) -> pa.Schema:
+    """The schema in which no proper motion can be taken for that of positions in ICRS."""
+    names = {*find_all(schema, "pmra"), *find_all(schema, "pmdec")}
+    return pa.schema(with_mark(field, NOT_IN_ICRS) if field.name in names else field for field in schema)
 
 
 def _spell_year(value: object, letter: str = "") -> str | None:

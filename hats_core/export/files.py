@@ -125,6 +125,7 @@ def _needs_sidecar(schema: pa.Schema, astrometry: Astrometry | None) -> bool:
         return True
     if astrometry is None:
         return False
-    is_found = position_candidates(pa.schema((name, pa.null()) for name in schema.names)) == [(lon, lat)]
+    header = pa.schema((name, pa.null()) for name in schema.names)
+    is_found = position_candidates(header) == [(lon, lat)]
     is_misnamed = is_named_in_hours(*astrometry.columns) or unit_in_name(lon or "") not in (None, "deg")
-    return not is_found or is_misnamed or astrometry.frame != "equatorial" or astrometry.year is not None
+    return not is_found or is_misnamed or not astrometry.follows_from(header)

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from hats_core.positions import POSITION_UCDS
+from hats_core.roles import NOT_IN_ICRS, OF_OTHER_POSITIONS, find_all, find_role, has_mark, with_mark
 
 VERSION_KEY = b"IVOA.VOTable-Parquet.version"
 CONTENT_KEY = b"IVOA.VOTable-Parquet.content"
@@ -51,8 +52,21 @@ class Astrometry:
     epoch_column: str | None = None  #: or the column that has each row's
     motion_columns: tuple[str, str] | None = None
 
+    def follows_from(self, schema: pa.Schema) -> bool:
+        """Whether a reader of these columns would assume this frame, epoch and motions without being told."""
+        own = self.epoch_column, *(self.motion_columns or (None, None))
+        found = (find_role(schema, role) for role in ("epoch", "pmra", "pmdec"))
+        has_plain_roles = all(
+            names == [name] if name in schema.names else len(names) != 1
+            for name, names in zip(own, found, strict=True)
+        )
+        return has_plain_roles and self.frame == "equatorial" and self.year is None
+
     def label(self, schema: pa.Schema) -> pa.Schema:
-        """The schema with the positions' unit, and UCDs that mark them as the only main ones."""
+        """The schema with the positions' unit, and UCDs that mark them as the only main ones.
+
+        An epoch or a motion that is not theirs, such as a partner's in a match, is described as that.
+        """
         ucds = {
             name: f"{ucd};meta.main"
             for name, ucd in zip(self.columns, POSITION_UCDS[self.frame], strict=True)
@@ -62,8 +76,12 @@ class Astrometry:
             roles.update(
                 zip(self.motion_columns, (f"pos.pm;{ucd}" for ucd in POSITION_UCDS[self.frame]), strict=True)
             )
-        fields = []
+        fields, others = [], self._find_others(schema)
         for field in schema:
+            if field.name in roles:
+                field = with_mark(field, None)
+            elif field.name in others and not has_mark(field, NOT_IN_ICRS):
+                field = with_mark(field, OF_OTHER_POSITIONS)
             meaning = field_meaning(field)
             if field.name in ucds:
                 meaning |= {"unit": "deg", "ucd": ucds[field.name]}
@@ -74,6 +92,12 @@ class Astrometry:
             added = {key.encode(): text.encode() for key, text in meaning.items()}
             fields.append(field.with_metadata((field.metadata or {}) | added) if added else field)
         return pa.schema(fields)
+
+    def _find_others(self, schema: pa.Schema) -> set[str]:
+        """The columns that could be taken for the positions' epoch or motions, rightly or not."""
+        has_motions = self.frame == "equatorial" and all(find_all(schema, role) for role in ("pmra", "pmdec"))
+        roles = ("epoch", "pmra", "pmdec") if has_motions else ("epoch",)
+        return {name for role in roles for name in find_all(schema, role)}
 
     @property
     def keywords(self) -> dict[str, str | float]:

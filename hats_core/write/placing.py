@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Column, Ints, contiguous, from_numpy
+from hats_core.arrays import Column, Floats, Ints, contiguous, from_numpy
 from hats_core.convert.axes import Axis
-from hats_core.convert.stated_frames import StatedFrame
+from hats_core.convert.stated_frames import StatedFrame, find_motions, mark_unconverted
+from hats_core.convert.text_angles import floats_of
 from hats_core.errors import ArgumentError, DataError, counted
 from hats_core.keys import is_text
 from hats_core.parquet.voparquet import field_meaning
@@ -82,11 +83,25 @@ def _in_icrs(table: pa.Table, names: tuple[str, str], stated: StatedFrame) -> pa
             f"The table's meta states the frame {stated}, which is not converted. Give a SkyCoord column, or "
             "hats_frame= to take the numbers as they are."
         )
-    for name, degrees in zip(
-        names, stated.to_icrs(*LeafReader(table.schema, names, None).positions(table)), strict=True
-    ):
+    lon, lat = LeafReader(table.schema, names, None).positions(table)
+    table = with_motions_in_icrs(table, stated, lon, lat)
+    for name, degrees in zip(names, stated.to_icrs(lon, lat), strict=True):
         field = table.field(name).with_type(pa.float64())
         table = table.set_column(table.column_names.index(name), field, from_numpy(degrees))
+    return table
+
+
+def with_motions_in_icrs(table: pa.Table, stated: StatedFrame, lon: Floats, lat: Floats) -> pa.Table:
+    """With the proper motions of positions in an older frame converted, or else marked as unconverted."""
+    if not (found := find_motions(table.schema)):
+        return pa.Table.from_arrays(table.columns, schema=mark_unconverted(table.schema))
+    names, scales = found
+    east, north = (floats_of(contiguous(table[name])) * scale for name, scale in zip(*found, strict=True))
+    for name, scale, values in zip(names, scales, stated.motions_to_icrs(lon, lat, east, north), strict=True):
+        field = table.field(name).with_type(pa.float64())
+        table = table.set_column(
+            table.column_names.index(name), field, pa.array(values / scale, from_pandas=True)
+        )
     return table
 
 

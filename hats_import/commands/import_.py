@@ -235,6 +235,8 @@ class ImportArguments(NestArguments, RuntimeArguments):
         if kwargs.get("key"):
             carried = carried.replace(survey_id_columns=None)
         ra, dec = table.reader.position_columns or (None, None)
+        if kwargs.get("ra_column", ra) != ra:
+            carried = carried.replace(epoch=None)
         arguments = {
             "input_path": table.location,
             "output_path": output_dir,
@@ -468,6 +470,7 @@ def primary_from_input(spec: ImportSpec, plan: InputPlan, nests: Sequence[pa.Fie
         max_bytes=tiling.threshold if tiling.by_bytes else None,
         **({"frame": plan.frame} if plan.frame else {}),
         epoch=own.epoch or plan.epoch,
+        **plan.roles,
         **({"has_leaves": True} if spec.kind == "association" else {}),
     )
     return Primary(properties, for_storage(schema), Tiles.of([]))

@@ -57,6 +57,7 @@ class InputPlan:
     dec_column: str | None
     frame: str | None
     epoch: str | None  # of the positions, such as J2016, if every file states it
+    roles: Mapping[str, str]  # the properties that name the columns of their epoch and motions, if any must
     splits: Sequence[Split]
     columns: DeclaredColumns = field(repr=False)
     sampled: Findings = field(repr=False)
@@ -242,6 +243,7 @@ def plan_inputs(spec: InputSpec, *, chunk_bytes: int, workers: int) -> InputPlan
         dec_column=axes[1].name if axes else None,
         frame=positions.frame,
         epoch=positions.epoch,
+        roles=positions.roles or {},
         splits=make_splits(sources, rules, texts, chunk_bytes, workers),
         columns=columns,
         sampled=sampled,

@@ -108,11 +108,7 @@ class InputFile:
     @property
     def unassigned_schema(self) -> pa.Schema:
         """Its own columns, and then the positions that are derived from them."""
-        if self.derived is None:
-            return self.schema
-        return pa.schema(
-            [*(f for f in self.schema if f.name not in self.derived.names), *self.derived.fields]
-        )
+        return self.derived.extend(self.schema) if self.derived else self.schema
 
     @property
     def full_schema(self) -> pa.Schema:

@@ -66,6 +66,49 @@ def test_the_epoch_of_a_partner_is_not_taken_for_the_rows_own(tmp_path):
         assert set(moved["ref_epoch"].compute()) == {2016}
 
 
+def imported_again(path, source, **arguments):
+    pipeline(ImportArguments(**{"input_path": source, **at(path), **arguments}))
+    return hats_core.open_catalog(path)
+
+
+@pytest.mark.parametrize("route", ["parquet", "csv", "ecsv", "fits", "vot", "catalog", "stream", "sql"])
+def test_epochs_and_motions_keep_their_owners_through_an_export(route, tmp_path):
+    def round_trip(catalog, name):
+        source, path = tmp_path / f"{name}.{route}", tmp_path / name
+        if route == "stream":
+            return imported_again(path, None, input_data=catalog)
+        if route == "catalog":
+            catalog.write_catalog(source, margin_threshold=None)
+        elif route == "sql":
+            hats_core.sql("SELECT * FROM t", {"t": catalog}).write_table(source := source.with_suffix(".vot"))
+        else:
+            catalog.write_table(source)
+        return imported_again(path, source)
+
+    pairs = stars(2000, "old").crossmatch(gaia(), radius_arcsec=3)
+    back = round_trip(pairs, "partner")
+    with pytest.raises(ArgumentError, match="ref_epoch may be that of other positions"):
+        back.at_epoch(2010)
+    assert_at(back.at_epoch(2010, epoch=2000), 2010)
+    still = stars(1990, "other", ref_epoch=np.full(COUNT, 1990.0), pmra=np.ones(COUNT), pmdec=np.ones(COUNT))
+    own = gaia().rename({"ref_epoch": "year", "pmra": "east", "pmdec": "north"})
+    assert_at(round_trip(own.crossmatch(still, radius_arcsec=3, epoch="ignore"), "own").at_epoch(2000), 2000)
+
+
+@pytest.mark.filterwarnings("ignore:The input.s own _healpix_29")
+@pytest.mark.parametrize("source", ["pairs.fits", "pairs"])
+def test_the_epoch_of_a_table_is_not_that_of_its_partners_positions(source, tmp_path):
+    old = stars(2000, "old", properties={"hats_coordinate_epoch": "J2000"})
+    pairs = old.crossmatch(stars(**FAST), radius_arcsec=3)
+    pairs.write_table(tmp_path / source) if "." in source else pairs.write_catalog(tmp_path / source)
+    by_partner = imported_again(
+        tmp_path / "out", tmp_path / source, ra_column="ra_gaia", dec_column="dec_gaia"
+    )
+    with pytest.raises(ArgumentError, match="does not tell the epoch"):
+        by_partner.at_epoch(2010)
+    assert_at(imported_again(tmp_path / "same", tmp_path / source).at_epoch(2010), 2010)
+
+
 def test_a_star_that_moves_needs_an_epoch():
     dated = gaia().assign(ref_epoch="ref_epoch.where(id > 0)")
     with pytest.raises(hats_core.DataError, match="no epoch in 'ref_epoch'"):

@@ -13,9 +13,9 @@ from hats_core.errors import ArgumentError, listed, require_columns
 from hats_core.query.optimize import stored_name
 from hats_core.query.plan.motion import Motion, known_reach
 from hats_core.query.plan.moved import Moved, Shifted
-from hats_core.query.plan.shape import find_role
 from hats_core.query.plan.sources import Held, Scan
 from hats_core.query.relation import Relation
+from hats_core.roles import NOT_IN_ICRS, find_role, has_mark
 from hats_core.sky.angles import to_number
 from hats_core.sky.healpix import ARCSEC
 
@@ -54,7 +54,15 @@ def find_motion(side: Relation, end: float, pmra: str | None, pmdec: str | None,
 
 def has_motions(schema: pa.Schema, pmra: str | None) -> bool:
     """Whether a table has the named column of proper motions or, with no name, one that looks like it."""
-    return pmra in schema.names if pmra else bool(find_role(schema, "pmra"))
+    return (
+        pmra in schema.names
+        if pmra
+        else bool(find_role(schema, "pmra", with_partners=True) or _unconverted(schema))
+    )
+
+
+def _unconverted(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if has_mark(field, NOT_IN_ICRS)]
 
 
 def _component(side: Relation, argument: str, given: str | None) -> pa.Field:
@@ -68,10 +76,14 @@ def _component(side: Relation, argument: str, given: str | None) -> pa.Field:
                 f"{side.name} is in the {shape.frame} frame. Name its proper motions in that frame's "
                 "longitude and latitude as pmra and pmdec (--pmra and --pmdec)."
             )
-        if len(found := find_role(shape.schema, argument)) != 1:
+        if len(found := find_role(shape.schema, argument, with_partners=True)) != 1:
             problem = (
                 f"several columns that could be {argument}: {listed(found)}" if found else f"no {argument}"
             )
+            if not found and (old := _unconverted(shape.schema)):
+                problem += (
+                    f" in ICRS, only {listed(old)}, of the frame that its positions were converted from"
+                )
             raise ArgumentError(
                 f"{side.name} has {problem}. Name the column with {argument}= (--{argument})."
             )
@@ -86,7 +98,7 @@ def _start(side: Relation, given: Any) -> float | str:
     if given is None and shape.epoch:
         return to_epoch(shape.epoch, f"The hats_coordinate_epoch of {side.name}")
     if given is None and not (given := shape.epoch_column):
-        others = find_role(shape.schema, "epoch")
+        others = find_role(shape.schema, "epoch", with_partners=True)
         doubt = f", and {listed(others)} may be that of other positions" if others else ""
         raise ArgumentError(
             f"{side.name} does not tell the epoch of its positions{doubt}. "

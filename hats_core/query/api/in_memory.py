@@ -36,7 +36,7 @@ from hats_core.sky.margins import near_edge, rows_near_tiles
 from hats_core.sky.partitioning import Histogram, Tiling, choose_tiles
 from hats_core.sky.pixels import Pixel
 from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges, sorted_keys_within
-from hats_core.write.placing import clean_table, place_table
+from hats_core.write.placing import clean_table, place_table, with_motions_in_icrs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,11 +85,23 @@ def astropy_relation(table: Any, options: MemoryOptions, *, flatten_tensors: boo
     coordinates = {pair: table[name] for name, pair in sky_coord_columns(table, extra.frame).items()}
     if (ra, dec) in coordinates:
         stated = StatedFrame(epoch=_observed_epoch(coordinates[ra, dec]))
+        converted = _with_motions_of(converted, coordinates[ra, dec], stated.epoch)
     else:
         header = frame_of_keywords({str(key): value for key, value in table.meta.items()})
         stated = header.for_column(ra) if header else StatedFrame()
     extra = extra if extra.epoch else extra.replace(epoch=stated.epoch)
     return _relation(converted, "from_astropy", extra, options, stated=stated)
+
+
+def _with_motions_of(table: pa.Table, coordinates: Any, epoch: str | None) -> pa.Table:
+    """Proper motions beside a `SkyCoord` of an old equinox are in its frame, and are converted with it."""
+    if not (system := coordinates.frame.name).startswith("fk"):
+        return table
+    equinox = coordinates.equinox.byear_str if system.startswith("fk4") else coordinates.equinox.jyear_str
+    if (stated := StatedFrame.of(system, equinox, epoch)).is_icrs:
+        return table
+    angles = coordinates.spherical
+    return with_motions_in_icrs(table, stated, np.asarray(angles.lon.deg), np.asarray(angles.lat.deg))
 
 
 def _observed_epoch(coordinates: Any) -> str | None:

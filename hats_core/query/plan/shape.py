@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,19 +15,12 @@ from hats_core.convert.nesting import element_schema
 from hats_core.convert.units import field_unit
 from hats_core.errors import ArgumentError
 from hats_core.format.properties import Properties
-from hats_core.parquet.voparquet import Astrometry, field_meaning, for_storage
+from hats_core.parquet.voparquet import Astrometry, for_storage
 from hats_core.positions import POSITION_UCDS
 from hats_core.query.plan.rows import Rows
+from hats_core.roles import NO_COLUMN, find_role, has_role_name
 from hats_core.sky.frames import frame_name
 from hats_core.sky.healpix import KEY_COLUMN
-
-# For each role, the UCD and the names that tell its column, these in lower case and without underscores.
-_ROLES = {
-    "pmra": ({"pos.pm", "pos.eq.ra"}, re.compile(r"pmra(cosdec?)?")),
-    "pmdec": ({"pos.pm", "pos.eq.dec"}, re.compile(r"pmde(c|cl)?")),
-    "epoch": ({"meta.ref", "time.epoch"}, re.compile(r"refepoch")),
-}
-_NO_COLUMN = "-"  # in the properties: no column has the role, though one looks as if it had
 
 
 @dataclass(frozen=True)
@@ -156,9 +148,9 @@ class Shape:
 
     @property
     def stream_schema(self) -> pa.Schema:
-        """`result_schema`, which states an epoch or an unusual frame as an exported Parquet file would."""
+        """`result_schema`, which states what the columns do not, as an exported Parquet file would."""
         astrometry = self.astrometry
-        if not astrometry or (astrometry.frame == "equatorial" and astrometry.year is None):
+        if not astrometry or astrometry.follows_from(self.schema):
             return self.result_schema
         return for_storage(astrometry.label(self.result_schema), astrometry)
 
@@ -207,27 +199,8 @@ class Shape:
         )
         plain = replace(self, epoch_column=None, motion_columns=None).described_by(properties)
         if self.epoch_column != plain.epoch_column:
-            properties = properties.replace(epoch_column=self.epoch_column or _NO_COLUMN)
+            properties = properties.replace(epoch_column=self.epoch_column or NO_COLUMN)
         if self.motion_columns != plain.motion_columns:
-            east, north = self.motion_columns or (_NO_COLUMN, _NO_COLUMN)
+            east, north = self.motion_columns or (NO_COLUMN, NO_COLUMN)
             properties = properties.replace(pmra_column=east, pmdec_column=north)
         return properties
-
-
-def _plain_name(name: str) -> str:
-    return name.lower().replace("_", "")
-
-
-def has_role_name(name: str) -> bool:
-    """Whether a name is a usual one for a proper motion or for the epoch of a position."""
-    return any(pattern.fullmatch(_plain_name(name)) for _, pattern in _ROLES.values())
-
-
-def find_role(fields: Iterable[pa.Field], role: str) -> list[str]:
-    """The columns whose names, or else whose UCDs, are those of ``pmra``, ``pmdec`` or ``epoch``."""
-    words, pattern = _ROLES[role]
-    fields = list(fields)
-    if named := [field.name for field in fields if pattern.fullmatch(_plain_name(field.name))]:
-        return named
-    ucds = ((field.name, field_meaning(field).get("ucd", "")) for field in fields if field.metadata)
-    return [name for name, ucd in ucds if set(ucd.lower().split(";")) - {"meta.main"} == words]

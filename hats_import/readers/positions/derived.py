@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from hats_core.arrays import Floats, contiguous, from_numpy, is_list
 from hats_core.convert.axes import Axis
 from hats_core.convert.cells import list_lengths
-from hats_core.convert.stated_frames import StatedFrame
+from hats_core.convert.stated_frames import StatedFrame, mark_unconverted
 from hats_core.convert.text_angles import floats_of, known_degrees_in, text_to_degrees
 from hats_core.convert.text_values import Notation, holds, null_where, without_null_words
 from hats_core.keys import is_text
 from hats_core.parquet.voparquet import field_meaning
 from hats_core.positions import POSITION_UCDS, position_candidates, position_frame
 from hats_import.readers.meaning import make_field
+from hats_import.readers.positions.motions import DerivedMotions
 
 # By the ending that CDS gives a part's label, how many of it make an hour or a degree.
 _PARTS_IN_WHOLE = {"m": 60, "dm": 600, "s": 3600, "ds": 36_000, "cs": 360_000}
@@ -138,11 +139,20 @@ class DerivedPositions:
     lon: AngleInParts | AngleInColumn
     lat: AngleInParts | AngleInColumn
     frame: StatedFrame
+    motions: DerivedMotions | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
         """Those of the file that are read."""
-        return (*self.lon.columns, *self.lat.columns)
+        return (*self.lon.columns, *self.lat.columns, *(self.motions.columns if self.motions else ()))
+
+    def extend(self, schema: pa.Schema) -> pa.Schema:
+        """A file's own columns, and then those that are derived from them."""
+        added = [*self.fields, *(self.motions.fields if self.motions else ())]
+        if self.motions or not self.frame.is_icrs:
+            schema = mark_unconverted(schema)
+        names = {field.name for field in added}
+        return pa.schema([*(field for field in schema if field.name not in names), *added])
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -156,15 +166,18 @@ class DerivedPositions:
         return fields
 
     def add_to(self, table: pa.Table, notation: Notation | None) -> pa.Table:
-        """The table with the two columns last. An impossible angle is left as it is, to be reported."""
+        """The table with the derived columns last. An impossible angle is left as it is, to be reported."""
         lon, lat = (
             np.array(each.read_degrees(table, notation or Notation())) for each in (self.lon, self.lat)
         )
         good = Axis("", False, False).is_possible(lon) & Axis("", True, False).is_possible(lat)
+        added = dict(zip(self.names, (lon, lat), strict=True))
+        if self.motions:
+            added |= self.motions.read(table, notation, self.frame, np.where(good, lon, np.nan), lat)
         lon[good], lat[good] = self.frame.to_icrs(lon[good], lat[good])
-        table = table.drop_columns([name for name in self.names if name in table.column_names])
-        for name, degrees in zip(self.names, (lon, lat), strict=True):
-            table = table.append_column(name, null_where(from_numpy(np.isnan(degrees)), from_numpy(degrees)))
+        table = table.drop_columns([name for name in added if name in table.column_names])
+        for name, numbers in added.items():
+            table = table.append_column(name, null_where(from_numpy(np.isnan(numbers)), from_numpy(numbers)))
         return table
 
 

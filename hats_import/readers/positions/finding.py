@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from hats_core.arrays import contiguous, is_list
 from hats_core.convert.axes import Axis
 from hats_core.convert.cells import list_lengths
-from hats_core.convert.stated_frames import StatedFrame
+from hats_core.convert.stated_frames import StatedFrame, find_motions
 from hats_core.convert.text_angles import SEXAGESIMAL
 from hats_core.errors import ArgumentError, DataError, listed, require_columns
 from hats_core.parquet.voparquet import field_meaning
@@ -26,10 +26,11 @@ from hats_core.positions import (
     position_candidates,
     position_frame,
 )
+from hats_core.roles import has_motion_name
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_import.readers.cleaning import missing_keys
 from hats_import.readers.discovery import Discovery
-from hats_import.readers.positions.agreement import OTHER_FRAMES, settle_epoch, settle_frame
+from hats_import.readers.positions.agreement import OTHER_FRAMES, settle_epoch, settle_frame, settle_roles
 from hats_import.readers.positions.derived import (
     AngleInCell,
     AngleInColumn,
@@ -42,6 +43,7 @@ from hats_import.readers.positions.derived import (
     split_pairs,
     struct_fields,
 )
+from hats_import.readers.positions.motions import ICRS_MOTION_NAMES, DerivedMotions
 from hats_import.readers.source import InputFile, distinct_headers, header_fields
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.types.casts import unencoded_type
@@ -65,6 +67,9 @@ class InputPositions:
     epoch: str | None = None
     warnings: tuple[str, ...] = ()
     are_in_structs: bool = False  # as those of alerts are
+    roles: Mapping[str, str] | None = (
+        None  # the properties that name the columns of the epoch and the motions
+    )
 
 
 def find_positions(
@@ -90,6 +95,7 @@ def find_positions(
         _check_convertible(stated)
         if names := _name_derived_columns(spec, stated):
             derived = {file: DerivedPositions(names, own[0], own[1], frame) for file, own, frame in stated}
+            derived = _with_motions(spec, derived)
             files = [replace(file, derived=_if_needed(derived.get(file), file)) for file in files]
             others = [file for file in files if file.location not in leaves]
             spec = replace(spec, ra_column=names[0], dec_column=names[1])
@@ -106,7 +112,8 @@ def find_positions(
     epoch = settle_epoch(spec, found, others if axes else [], axes)
     lons = (file.derived.lon for file in headers if file.derived)
     are_in_structs = any(isinstance(lon, AngleInCell) and len(lon.path) > 1 for lon in lons)
-    return InputPositions(files, axes, frame, epoch, tuple(notes), are_in_structs)
+    roles = settle_roles(spec, found, others, axes) if axes else None
+    return InputPositions(files, axes, frame, epoch, tuple(notes), are_in_structs, roles)
 
 
 def _find_exported(file: InputFile) -> tuple[str, str] | None:
@@ -248,12 +255,41 @@ def _name_derived_columns(
     return _ICRS_NAMES
 
 
+def _with_motions(
+    spec: InputSpec, derived: dict[InputFile, DerivedPositions]
+) -> dict[InputFile, DerivedPositions]:
+    """With proper motions in ICRS, if any positions are converted or the catalog has such columns."""
+    target = spec.target_schema
+    if target is not None and set(ICRS_MOTION_NAMES) <= set(target.names):
+        names = ICRS_MOTION_NAMES
+    elif all(each.frame.is_icrs for each in derived.values()):
+        return derived
+    elif target is None:
+        names = ICRS_MOTION_NAMES
+    elif found := find_motions(target):
+        names = found[0]
+    else:
+        return derived
+    by_header: dict[object, DerivedMotions | None] = {}
+    for file, positions in derived.items():
+        if (key := (id(file.schema), positions.frame)) not in by_header:
+            by_header[key] = DerivedMotions.of(file, positions.frame, names, target)
+        derived[file] = replace(positions, motions=by_header[key])
+    return derived
+
+
 def _if_needed(derived: DerivedPositions | None, file: InputFile) -> DerivedPositions | None:
     if derived is None:
         return None
     is_there = type(derived.lon) is AngleInColumn and derived.lon.name.lower() == derived.names[0].lower()
-    if is_there and derived.frame.is_icrs:
+    if is_there and derived.frame.is_icrs and not derived.motions:
         return None
+    motions = [name for name in file.assigned if has_motion_name(name)]
+    if motions and not derived.frame.is_icrs:
+        raise ArgumentError(
+            f"The proper motions of {file} are converted from {derived.frame} before --assign applies, so "
+            f"{motions[0]} would not fit its positions. Use --rename and --unit, or assign to another name."
+        )
     if assigned := [name for name in derived.columns if name in file.assigned]:
         raise ArgumentError(
             f"The positions of {file} are worked out from {assigned[0]} before --assign applies. "
