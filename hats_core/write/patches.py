@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from hats_core.arrays import Column, Ints, Mask, contiguous, empty_table, from_numpy, take_or_null
 from hats_core.convert.nesting import unpack
-from hats_core.expression import Node, row_mask
 from hats_core.keys import find_keys
 from hats_core.shuffle import Key, Ordering, Share, SortedRun, merged, pair_chunks, regroup_by_key, shares
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import Location
 from hats_core.table.row_keys import RowKey
 from hats_core.write.nests import extend_nest, filter_nest, refill_nest
+
+if TYPE_CHECKING:
+    from hats_core.expression import Node
 
 #: The column that holds the value of a `RowKey` while rows are shuffled.
 MATCH = "_hats_match"
@@ -30,6 +33,8 @@ def find_selected(rule: RowKey | Node, table: pa.Table, listed: pa.Table) -> Mas
     """Which rows or detections of a table meet a condition, or have one of the `listed` keys."""
     if isinstance(rule, RowKey):
         return find_keys(rule.read(table), contiguous(listed[MATCH])) >= 0
+    from hats_core.expression import row_mask
+
     return row_mask(rule, table)
 
 

@@ -14,9 +14,7 @@ from hats_core.format import layout
 from hats_core.format.provenance import checked_properties
 from hats_core.storage import Location, PathLike, StorageOptions, route_options
 from hats_core.write.job import BuildResult, Job, Outcome, Step
-from hats_core.write.rewrite import rewrite_root
 from hats_core.write.spec import EncodingSpec, JobSpec, TableSpec, checked_alt_orders, checked_suffix
-from hats_core.write.upkeep import require_root
 
 #: A command's work, with its settings frozen. `job_identity` takes a digest of it.
 Build = Callable[[Job], Outcome]
@@ -290,6 +288,8 @@ class ChangeArguments(JobArguments):
         return self._locate(self.catalog_path)
 
     def _output(self) -> Location:
+        from hats_core.write.rewrite import rewrite_root  # a first import has no need of it
+
         return rewrite_root(self._catalog())
 
     def _output_within(self, transaction: Location) -> Location:
@@ -326,6 +326,8 @@ class UpkeepArguments(ChangeArguments):
     """The arguments of a change that writes no rows."""
 
     def _output(self) -> Location:
+        from hats_core.write.upkeep import require_root
+
         return require_root(self._catalog(), None)
 
     def _check(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING
 
 import click
 import pyarrow as pa
@@ -15,13 +16,15 @@ from hats_core.table.row_keys import RowKey
 from hats_core.write.job import Job
 from hats_core.write.keyed_rows import KeyedRows
 from hats_core.write.nests import NestRule
-from hats_core.write.rewrite import RewriteTarget
 from hats_core.write.spec import JobSpec
 from hats_import.arguments.inputs import InputArguments
 from hats_import.arguments.runtime import ChangeArguments
 from hats_import.ingest.arrangements import ByKey
 from hats_import.ingest.runs import Ingested, ingest, plan_reading
 from hats_import.readers import InputPlan, InputSpec
+
+if TYPE_CHECKING:
+    from hats_core.write.rewrite import RewriteTarget
 
 key_flag = click.option(
     "--key",

@@ -13,7 +13,6 @@ from hats_core.format import layout
 from hats_core.storage import each_file
 from hats_core.table import StoredTable
 from hats_core.versions.staging import Destination
-from hats_core.write.rewrite.repeats import WAY_OUT
 from hats_import.readers import InputPlan
 
 _SAMPLE_BYTES = 1 << 16
@@ -75,6 +74,8 @@ def refuse_known_files(table: StoredTable, plan: InputPlan, new: Sequence[str], 
         f.location for f, each in zip(plan.files, new, strict=True) if each in known and f.estimated_rows
     ]
     if repeated:
+        from hats_core.write.rewrite.repeats import WAY_OUT
+
         raise RepeatedRowsError(
             f"{table.location} was given the rows of {listed(repeated, 3)} already, though they have been "
             f"changed since. {WAY_OUT}"

@@ -7,15 +7,6 @@ in memory, for a small input.
 
 from hats_import.readers.base import InputReader
 from hats_import.readers.cleaning import Piece
-from hats_import.readers.formats.csv import CsvPyarrowReader, CsvReader, IndexedCsvReader
-from hats_import.readers.formats.ecsv import AstropyEcsvReader
-from hats_import.readers.formats.fits import FitsReader
-from hats_import.readers.formats.parquet import (
-    IndexedParquetReader,
-    ParquetPandasReader,
-    ParquetPyarrowReader,
-)
-from hats_import.readers.formats.votable import VOTableReader
 from hats_import.readers.loading import LoadedInput, load_input
 from hats_import.readers.plan import InputPlan, plan_inputs
 from hats_import.readers.reading import SplitReading
@@ -25,23 +16,14 @@ from hats_import.readers.splits import Split, SplitReport
 from hats_import.readers.types.casts import conform
 
 __all__ = [
-    "AstropyEcsvReader",
-    "CsvPyarrowReader",
-    "CsvReader",
-    "FitsReader",
-    "IndexedCsvReader",
-    "IndexedParquetReader",
     "InputPlan",
     "InputReader",
     "InputSpec",
     "LoadedInput",
-    "ParquetPandasReader",
-    "ParquetPyarrowReader",
     "Piece",
     "Split",
     "SplitReading",
     "SplitReport",
-    "VOTableReader",
     "check_reader",
     "conform",
     "get_file_reader",

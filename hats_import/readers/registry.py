@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from hats_core.errors import ArgumentError, listed
 from hats_import.readers.base import DEFAULT_ROWS, BuiltInReader
-from hats_import.readers.formats import avro, cds, ipac, sextractor
-from hats_import.readers.formats.arrow import ArrowReader
-from hats_import.readers.formats.avro import AvroReader
-from hats_import.readers.formats.cds import CdsReader
-from hats_import.readers.formats.csv import CsvReader, IndexedCsvReader
-from hats_import.readers.formats.ecsv import AstropyEcsvReader
-from hats_import.readers.formats.fits import FitsReader
-from hats_import.readers.formats.hdf5 import Hdf5Reader
-from hats_import.readers.formats.ipac import IpacReader
-from hats_import.readers.formats.json import JsonReader
-from hats_import.readers.formats.parquet import IndexedParquetReader, ParquetPyarrowReader
-from hats_import.readers.formats.sextractor import SExtractorReader
-from hats_import.readers.formats.votable import VOTableReader
-from hats_import.readers.formats.workbook import WorkbookReader
+
+_CDS_START = r"(?s:.*?)(?im:^Byte-(by|per)-byte Description)"
+# A keyword or comment; or lines between bars, unless the rows have bars too, as in Markdown.
+_IPAC_START = (
+    r"\s*+(\\(\s|[\w.-]+ *=)"
+    r"|\|.*\|[ \t]*\n(\|[ -]*(int|long|double|real|float|char|date)\w*[ -]*\|"
+    r"|(\|.*\|[ \t]*\n){0,3}+ *[^|+\s]))"
+)
+# Comments that number the columns from 1, and then a row of numbers, where plain text would have names.
+_SEXTRACTOR_START = (
+    r"(\s*#(?! *1 ).*\n)*+\s*# *1 +[A-Za-z_][-\w]*( .*)?\n# *\d+ +[A-Za-z_].*\n(\s*#.*\n)*+"
+    r"\s*+([-+.\d][^,;|\n]*(\n|\Z)|\Z)"
+)
 
 
 @dataclass(frozen=True)
 class InputFormat:
     names: tuple[str, ...]  # for `--reader`; the first is the usual one
-    reader: type[BuiltInReader]
+    reader_name: str  # its module in `formats`, and its class
     suffixes: tuple[str, ...] = ()
     signature: str | None = None  # a pattern for the start of a file, as text with plain line ends
     arguments: tuple[str, ...] = ()  # those of `get_file_reader`'s own that the reader takes
@@ -38,21 +38,33 @@ class InputFormat:
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def reader(self) -> type[BuiltInReader]:
+        """Loaded only now, since a job seldom meets more than one format."""
+        module, name = self.reader_name.split(".")
+        return getattr(import_module(f"hats_import.readers.formats.{module}"), name)
+
 
 _TEXT_ARGUMENTS = ("schema_file", "column_names", "type_map")
 _COLUMNS = ("column_names",)
-DELIMITED = InputFormat(("csv",), CsvReader, ("csv", "tsv", "psv", "ecsv"), r"#\s*%ECSV", _TEXT_ARGUMENTS)
-CDS = InputFormat(("cds", "mrt"), CdsReader, ("mrt",), cds.SIGNATURE, has_tables=True)
+DELIMITED = InputFormat(
+    ("csv",), "csv.CsvReader", ("csv", "tsv", "psv", "ecsv"), r"#\s*%ECSV", _TEXT_ARGUMENTS
+)
+CDS = InputFormat(("cds", "mrt"), "cds.CdsReader", ("mrt",), _CDS_START, has_tables=True)
 PARQUET = InputFormat(
-    ("parquet",), ParquetPyarrowReader, ("parquet", "parq", "pq", "pqt"), "PAR1[\x00-\x1f]", _COLUMNS
+    ("parquet",),
+    "parquet.ParquetPyarrowReader",
+    ("parquet", "parq", "pq", "pqt"),
+    "PAR1[\x00-\x1f]",
+    _COLUMNS,
 )
 FORMATS = (
     PARQUET,
     DELIMITED,
-    InputFormat(("ecsv",), AstropyEcsvReader),
+    InputFormat(("ecsv",), "ecsv.AstropyEcsvReader"),
     InputFormat(
         ("fits", "ldac"),
-        FitsReader,
+        "fits.FitsReader",
         ("fits", "fit", "fts", "fz", "ldac", "colfits"),
         "SIMPLE  =",
         (*_COLUMNS, "skip_column_names"),
@@ -60,7 +72,7 @@ FORMATS = (
     ),
     InputFormat(
         ("votable", "vot"),
-        VOTableReader,
+        "votable.VOTableReader",
         ("vot", "votable"),
         r"\s*<(\?xml|VOTABLE|!--)",
         _COLUMNS,
@@ -68,35 +80,35 @@ FORMATS = (
     ),
     InputFormat(
         ("hdf5", "h5"),
-        Hdf5Reader,
+        "hdf5.Hdf5Reader",
         ("hdf5", "h5", "hdf", "hd5", "he5"),
         ".HDF\n\x1a",
         has_tables=True,
         is_for_tables=False,
     ),
-    InputFormat(("arrow", "feather"), ArrowReader, ("arrow", "arrows", "feather", "ipc"), "ARROW1\0"),
+    InputFormat(("arrow", "feather"), "arrow.ArrowReader", ("arrow", "arrows", "feather", "ipc"), "ARROW1\0"),
     InputFormat(
         ("json", "jsonl"),
-        JsonReader,
+        "json.JsonReader",
         ("json", "jsonl", "ndjson"),
         r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:',
         has_tables=True,
         is_for_tables=False,
     ),
-    InputFormat(("avro",), AvroReader, ("avro",), avro.SIGNATURE),
+    InputFormat(("avro",), "avro.AvroReader", ("avro",), "Obj\x01"),
     InputFormat(
         ("workbook", "xlsx"),
-        WorkbookReader,
+        "workbook.WorkbookReader",
         ("xlsx", "xlsm", "xlsb", "xls", "ods"),
         has_tables=True,
         is_for_tables=False,
     ),
-    InputFormat(("vizier",), CsvReader, arguments=_TEXT_ARGUMENTS, has_tables=True),
-    InputFormat(("ipac",), IpacReader, ("ipac",), ipac.SIGNATURE),
-    InputFormat(("sextractor",), SExtractorReader, (), sextractor.SIGNATURE),
+    InputFormat(("vizier",), "csv.CsvReader", arguments=_TEXT_ARGUMENTS, has_tables=True),
+    InputFormat(("ipac",), "ipac.IpacReader", ("ipac",), _IPAC_START),
+    InputFormat(("sextractor",), "sextractor.SExtractorReader", (), _SEXTRACTOR_START),
     CDS,
-    InputFormat(("indexed_csv",), IndexedCsvReader, arguments=_TEXT_ARGUMENTS),
-    InputFormat(("indexed_parquet",), IndexedParquetReader, arguments=_COLUMNS),
+    InputFormat(("indexed_csv",), "csv.IndexedCsvReader", arguments=_TEXT_ARGUMENTS),
+    InputFormat(("indexed_parquet",), "parquet.IndexedParquetReader", arguments=_COLUMNS),
 )
 FORMAT_OF_NAME = {name: format for format in FORMATS for name in format.names}
 FORMAT_OF_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}

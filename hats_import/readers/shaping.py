@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +19,15 @@ import pyarrow as pa
 from hats_core.arrays import Ints, Mask, empty_table, from_numpy
 from hats_core.convert.columns import nested_fields
 from hats_core.errors import ArgumentError, ColumnError, DataError
-from hats_core.expression import Node, assign_values, parse_expression, row_mask
-from hats_core.expression.nests import Nest
 from hats_import.readers.spec import InputSpec
 from hats_import.readers.types.evidence import FILLED, Evidence, SeenColumn, find_exact_type, settle_type
 
+if TYPE_CHECKING:
+    from hats_core.expression import Node
+
 FILE_COLUMN = "_file"  # in an expression, the name of the row's file
 
-_Step = tuple[str | None, Node]  # the column to assign, or None for the condition
+_Step: TypeAlias = "tuple[str | None, Node]"  # the column to assign, or None for the condition
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Shaping:
     @cached_property
     def _steps(self) -> list[_Step]:
         """The assignments in turn, and each condition as early among them as its columns allow."""
+        from hats_core.expression import assign_values
+
         others = [pa.field(name, pa.null()) for name in self.names if name not in self.operands.names]
         table = empty_table(pa.schema([*self.operands, *others]))
         steps: list[_Step] = []
@@ -110,6 +114,9 @@ class Shaping:
 
         Rows that are `is_kept` pass whatever the condition says.
         """
+        from hats_core.expression import assign_values, row_mask
+        from hats_core.expression.nests import Nest
+
         rows = np.arange(len(is_kept))
         columns = [operands[name] for name in self.operands.names]
         counter = pa.field("", pa.int64())  # it gives the table its length, if no column is read
@@ -131,6 +138,8 @@ class Shaping:
 
 
 def _parse(text: str, schema: pa.Schema, *, is_condition: bool) -> Node:
+    from hats_core.expression import parse_expression
+
     node = parse_expression(text, schema, condition=is_condition)
     if node.reductions:
         raise ArgumentError(

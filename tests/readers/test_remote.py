@@ -11,7 +11,8 @@ from astropy.table import Table
 
 from hats_core.errors import AccessError, DataError
 from hats_core.storage import Location
-from hats_import.readers import IndexedParquetReader, InputReader, SplitReading
+from hats_import.catalog.file_readers import IndexedParquetReader, InputReader
+from hats_import.readers import SplitReading
 from tests.support.servers import s3_server, web_server
 
 ROWS = 60_000

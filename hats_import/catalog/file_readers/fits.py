@@ -1,5 +1,5 @@
 """The FITS reader, where existing scripts import it."""
 
-from hats_import.readers import FitsReader
+from hats_import.readers.formats.fits import FitsReader
 
 __all__ = ["FitsReader"]

@@ -1,5 +1,9 @@
 """The Parquet readers, where existing scripts import them."""
 
-from hats_import.readers import IndexedParquetReader, ParquetPandasReader, ParquetPyarrowReader
+from hats_import.readers.formats.parquet import (
+    IndexedParquetReader,
+    ParquetPandasReader,
+    ParquetPyarrowReader,
+)
 
 __all__ = ["IndexedParquetReader", "ParquetPandasReader", "ParquetPyarrowReader"]

@@ -20,7 +20,7 @@ from hats_import.readers.meaning import make_field
 from hats_import.readers.source import InputFile, NotATableError, ReadHints, Span
 from hats_import.readers.streams import Stream
 
-SIGNATURE = "Obj\x01"
+_MAGIC = b"Obj\x01"
 _TYPES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
@@ -147,7 +147,7 @@ def inspect_avro(location: Location, info: FileInfo) -> AvroFile:
     import fastavro
 
     stream = Stream.of(location, info)
-    if stream.read(len(SIGNATURE)) != SIGNATURE.encode():
+    if stream.read(len(_MAGIC)) != _MAGIC:
         raise DataError(
             f"{location} is no Avro file that holds its schema. An alert as Kafka carries it has none: "
             "write it again together with its schema."

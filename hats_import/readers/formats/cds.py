@@ -30,7 +30,6 @@ from hats_import.readers.text.fixed_width import (
 )
 from hats_import.readers.text.lines import find_newline
 
-SIGNATURE = r"(?s:.*?)(?im:^Byte-(by|per)-byte Description)"
 _TITLE = re.compile(r"(?im)^Byte-(?:by|per)-byte Description(?: of(?: files?)?)? *:?")
 _RULE = re.compile(r"(?m)^(?:-{20,}|={20,})[ \t]*$")
 _RULE_BYTES = re.compile(rb"(?<![^\r\n])(?:-{20,}+|={20,}+)[ \t]*+[\r\n]")

@@ -25,12 +25,6 @@ from hats_import.readers.text.fixed_width import (
 )
 from hats_import.readers.text.lines import find_newline
 
-# A keyword or comment; or lines between bars, unless the rows have bars too, as in Markdown.
-SIGNATURE = (
-    r"\s*+(\\(\s|[\w.-]+ *=)"
-    r"|\|.*\|[ \t]*\n(\|[ -]*(int|long|double|real|float|char|date)\w*[ -]*\|"
-    r"|(\|.*\|[ \t]*\n){0,3}+ *[^|+\s]))"
-)
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\\[^\r\n]*+|\s)*+(?:\|[^\r\n]*+[\r\n]++)++")
 _COLUMN_COMMENT = re.compile(r"(\S+)(?: +\(.*\))?")
 

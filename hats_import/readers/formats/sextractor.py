@@ -21,11 +21,6 @@ from hats_import.readers.text.fixed_width import read_past_header
 from hats_import.readers.text.layout import SPACES, TextLayout, TextOptions
 from hats_import.readers.text.lines import estimate_rows, find_newline
 
-# Comments that number the columns from 1, and then a row of numbers, where plain text would have names.
-SIGNATURE = (
-    r"(\s*#(?! *1 ).*\n)*+\s*# *1 +[A-Za-z_][-\w]*( .*)?\n# *\d+ +[A-Za-z_].*\n(\s*#.*\n)*+"
-    r"\s*+([-+.\d][^,;|\n]*(\n|\Z)|\Z)"
-)
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*+#[^\r\n]*+[\r\n])*+")
 
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Literal
 
 from hats_core.convert.text_angles import DOTTED, SEXAGESIMAL
@@ -132,9 +132,10 @@ def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[
         return first.rstrip("\r\n").split(None if delimiter == SPACES else delimiter, limits.COLUMNS), 1
 
     def shortened() -> Iterator[str]:  # the csv module refuses long fields, and only their ends matter here
-        for line in (first, *islice(lines, 200)):
-            line = re.sub(f"[^{re.escape(options.quote + delimiter)}]{{5000,}}", "...", line)
-            line = re.sub(f"(?<={options.quote}\\[)[^{options.quote}]{{5000,}}", "...", line)
+        for line in chain([first], islice(lines, 200)):
+            if len(line) >= 5000:
+                line = re.sub(f"[^{re.escape(options.quote + delimiter)}]{{5000,}}", "...", line)
+                line = re.sub(f"(?<={options.quote}\\[)[^{options.quote}]{{5000,}}", "...", line)
             yield line.strip().replace("\t", " ") + "\n" if delimiter == SPACES else line
 
     reader = csv.reader(shortened(), delimiter=delimiter, quotechar=options.quote, skipinitialspace=True)
