@@ -180,3 +180,16 @@ def test_any_text_survives_wherever_the_file_is_cut(load, tmp_path_factory, text
     result = load(path, chunk_bytes=chunk_bytes)
     assert result["text"] == [text or None for text in texts]
     assert result["ra"] == [n + 0.5 for n in range(len(texts))]
+
+
+@pytest.mark.parametrize("longest", [10, 1_200_000])
+def test_megabytes_of_rows_with_quoted_line_ends_and_bad_lines(load, write, longest):
+    names = [f'"{n},"' + "\r\n" * 30 for n in range(45_000)]
+    names[20_000] = "x\n" * (longest // 2)
+    lines = ['{},10.5,2.5,"{}"\r\n'.format(n, name.replace('"', '""')) for n, name in enumerate(names)]
+    bad = [30, 15_000, 44_000]
+    for n in bad:
+        lines[n] = f"{n},10.5\r\n"
+    loaded = load(write(HEADER + "".join(lines)), bad_rows="skip")
+    assert loaded["name"] == [name for n, name in enumerate(names) if n not in bad]
+    assert loaded.rejected["row"].to_pylist() == [n + 1 for n in bad]

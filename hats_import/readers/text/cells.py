@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,10 @@ from hats_core.convert.text_values import bytes_of, holds, null_where, strings
 from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.layout import SPACES, UNNAMED, TextLayout, TextOptions
 
+# Arrow passes over a piece of the lines once for each column, so a piece should fit the processor's cache.
+_PIECE_BYTES = 512 << 10
+_PIECE_BYTES_PER_COLUMN = 16 << 10
+_PIECE_SIZES_TRIED = 64
 _END = "\x00end"
 _NO_ROW = re.compile(r"""\s*"?#.*|[\s,;|+:="\x1a-]*""", re.DOTALL)
 
@@ -67,6 +72,12 @@ class DelimitedCutter:
 
     def _parse(self, block: bytes | memoryview) -> tuple[pa.Table, list[Any]]:
         """The rows, and the lines that have another number of fields."""
+        if piece_bytes := _choose_piece_bytes(block, len(self.layout.names)):
+            with suppress(pa.ArrowInvalid):  # as for a row that is longer than a piece
+                return self._parse_in_pieces(block, piece_bytes)
+        return self._parse_in_pieces(block, len(block) + 1)
+
+    def _parse_in_pieces(self, block: bytes | memoryview, piece_bytes: int) -> tuple[pa.Table, list[Any]]:
         layout, strays = self.layout, []
 
         def keep(row: Any) -> str:
@@ -75,9 +86,12 @@ class DelimitedCutter:
 
         table = arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(block)),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=layout.names),
+            arrow_csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=layout.names),
             arrow_csv.ParseOptions(
-                delimiter=layout.delimiter, quote_char=self.options.quote, invalid_row_handler=keep
+                delimiter=layout.delimiter,
+                quote_char=self.options.quote,
+                newlines_in_values=piece_bytes <= len(block),
+                invalid_row_handler=keep,
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(layout.names, pa.string()),
@@ -173,6 +187,18 @@ class DelimitedCutter:
             is_comment = is_comment & ~_may_be_number(contiguous(column), is_comment)
         dropped = is_header | is_comment | is_blank
         return table.filter(from_numpy(~dropped)) if dropped.any() else table
+
+
+def _choose_piece_bytes(block: bytes | memoryview, columns: int) -> int | None:
+    """How much of a block Arrow is to parse at a time, if not all.
+
+    Arrow drops a line feed that begins a piece and follows a carriage return, even within quotes.
+    """
+    least = max(_PIECE_BYTES, _PIECE_BYTES_PER_COLUMN * columns)
+    for size in range(least, min(least + _PIECE_SIZES_TRIED, len(block))):
+        if all(block[end - 1 : end + 1] != b"\r\n" for end in range(size, len(block), size)):
+            return size
+    return None
 
 
 def _may_be_number(cells: pa.Array, wanted: Mask) -> Mask:
