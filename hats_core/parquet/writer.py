@@ -31,8 +31,9 @@ _PAGE_BYTES = 128 << 10  # ends the pages of light curves and long texts sooner
 #: The key, in a footer, of a digest of the file's pages. So files that differ have footers that differ.
 CONTENT_KEY = "hats.content"
 ARROW_SCHEMA_KEY = b"ARROW:schema"
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 20
 _SAMPLE_ROWS = 2048
+_LEAST_SAVING = 0.02  # of a column's size, for which zstd's entropy coding is worth its time
 _FLOATS = (pa.float32().id, pa.float64().id)
 _ENCODING_KEYS = {"use_dictionary", "use_byte_stream_split", "column_encoding"}
 
@@ -209,4 +210,29 @@ def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
         arguments["sorting_columns"] = [
             pq.SortingColumn(list(chosen).index(name)) for name in options.sorted_by
         ]
+    if len(sample) >= LEAST_GROUP_ROWS and not options.overrides:  # a smaller file is not worth the trial
+        arguments["compression_level"] = _compression_levels(sample.slice(0, _SAMPLE_ROWS), arguments)
     return arguments | dict(options.overrides)
+
+
+def _compression_levels(sample: pa.Table, arguments: Mapping[str, Any]) -> dict[str, int]:
+    """The level of zstd for each Parquet column, by its path: 1 where that saves space, and otherwise -1.
+
+    Level -1 finds the same repeats, but leaves out the entropy coding. That takes a third of the time to
+    write measured numbers, whose digits it cannot shrink.
+    """
+
+    def sizes(level: int) -> dict[str, int]:
+        footers: list[pq.FileMetaData] = []
+        trial = {**arguments, "compression_level": level, "metadata_collector": footers}
+        with pq.ParquetWriter(pa.MockOutputStream(), sample.schema, **trial) as writer:
+            writer.write_table(sample)
+        chunks = map(footers[0].row_group(0).column, range(footers[0].num_columns))
+        return {chunk.path_in_schema: chunk.total_compressed_size for chunk in chunks}
+
+    coded, plain = sizes(1), sizes(-1)
+    # A column that takes under a byte a row may just be empty here, which says nothing of its later values.
+    return {
+        path: 1 if size < max((1 - _LEAST_SAVING) * plain[path], len(sample)) else -1
+        for path, size in coded.items()
+    }

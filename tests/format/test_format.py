@@ -1,6 +1,8 @@
 """Each kind of file survives a round trip, and agrees with an independent reader."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from astropy.io import fits
 from hypothesis import given
@@ -10,6 +12,7 @@ from hats_core import ArgumentError, CatalogError, HatsWarning, Properties
 from hats_core.format.partition_info import tiles_from_csv, tiles_to_csv
 from hats_core.format.provenance import checked_properties
 from hats_core.format.skymap import SkyMap, SkyMapFile, write_skymap
+from hats_core.parquet.writer import ParquetOptions, write_parquet
 from hats_core.sky.pixels import Tiles
 from hats_core.storage import Location
 
@@ -91,3 +94,19 @@ def test_a_sky_map_that_claims_an_absurd_size_is_refused(tmp_path):
     file.write_bytes(file.read_bytes().replace(card, card[:10] + b"9999999999999".rjust(20)))
     with pytest.raises(CatalogError, match="claims 9999999999999 rows"):
         SkyMapFile.open(file)
+
+
+def test_a_large_leaf_is_as_small_as_at_level_1_whatever_its_columns_hold(tmp_path):
+    rng, rows = np.random.default_rng(0), 70_000
+    words = [None] * 5000 + [f"J{number:09}" for number in rng.integers(10**9, size=rows - 5000)]
+    curves = pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32), rng.random(rows).round(1))
+    table = pa.table(
+        {"noise": rng.random(rows), "rounded": rng.normal(20, 1, rows).round(2), "late": words, "lc": curves}
+    )
+    sizes = []
+    for overrides in ({}, {"compression_level": 1}):
+        write_parquet(Location.of(tmp_path / "a"), table.schema, [table], ParquetOptions(overrides=overrides))
+        assert pq.read_table(tmp_path / "a").equals(table)
+        group = pq.read_metadata(tmp_path / "a").row_group(0)
+        sizes.append([group.column(number).total_compressed_size for number in range(4)])
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.03)
