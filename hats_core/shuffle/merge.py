@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,33 @@ class _Batch(NamedTuple):
     first_key: Key
     run: int
     number: int
+
+
+class _Cursor:
+    """A loaded batch, whose rows from `start` up to `end` are yet to come.
+
+    Each window cuts a batch of every run, under the interpreter's lock. So where the key begins with a
+    whole number, that is searched without a call to Arrow or NumPy.
+    """
+
+    __slots__ = ("_numbers", "_ordering", "batch", "end", "start")
+
+    def __init__(self, batch: pa.RecordBatch, ordering: Ordering) -> None:
+        self.batch, self._ordering = batch, ordering
+        self.start, self.end = 0, len(batch)
+        self._numbers: memoryview | None = None
+        leading = batch.column(ordering.by[0])
+        if leading.type == pa.int64() and not leading.null_count:
+            data = memoryview(leading.buffers()[1])
+            self._numbers = data[8 * leading.offset : 8 * (leading.offset + self.end)].cast("q")
+
+    def position(self, key: Key, *, after: bool = False) -> int:
+        """As `Ordering.position`, in the whole batch."""
+        if (numbers := self._numbers) is not None and key and len(key[0]) == 2:
+            place = bisect_left(numbers, key[0][1])
+            if place == len(numbers) or numbers[place] != key[0][1]:
+                return place
+        return self._ordering.position(self.batch, key, after=after)
 
 
 def merged(scratch: Location, share: Share, ordering: Ordering, window_bytes: int) -> Iterator[pa.Table]:
@@ -47,22 +75,20 @@ class RunReader:
             for number in wanted[run]
         )
 
-        def load(place: _Batch) -> pa.RecordBatch:
-            batch = files[place.run].batch(place.number)
+        def load(place: _Batch) -> _Cursor:
+            cursor = _Cursor(files[place.run].batch(place.number), ordering)
             if keys.end is not None and place.number == wanted[place.run][-1]:
-                batch = batch[: ordering.position(batch, keys.end)]
+                cursor.end = cursor.position(keys.end)
             if keys.start is not None and place.number == wanted[place.run][0]:
-                batch = batch[ordering.position(batch, keys.start) :]
-            return batch
+                cursor.start = cursor.position(keys.start)
+            return cursor
 
-        held: dict[int, list[pa.RecordBatch]] = {}
+        held: list[list[_Cursor]] = [[] for _ in files]
         last_key: list[Key] = []
         for window, following in _windows(batches, files, keys, window_bytes):
-            for place, batch in zip(window, each_file(self._scratch, load, window), strict=True):
-                held.setdefault(place.run, []).append(batch)
-            table = ordering.sort(
-                pa.Table.from_batches(_take_due(held, following, ordering), ordering.schema)
-            )
+            for place, cursor in zip(window, each_file(self._scratch, load, window), strict=True):
+                held[place.run].append(cursor)
+            table = ordering.sort(pa.Table.from_batches(_take_due(held, following), ordering.schema))
             if ordering.distinct and len(table):  # a key's repeats may lie on both sides of a window's end
                 repeated, last_key = ordering.keys(table[:1]) == last_key, ordering.keys(table[-1:])
                 table = table[int(repeated) :]
@@ -85,16 +111,16 @@ def _windows(
     yield batches[first:], None
 
 
-def _take_due(
-    held: dict[int, list[pa.RecordBatch]], following: _Batch | None, ordering: Ordering
-) -> list[pa.RecordBatch]:
-    """Remove from `held`, and return, the rows that come before the first row of `following`."""
+def _take_due(held: list[list[_Cursor]], following: _Batch | None) -> list[pa.RecordBatch]:
+    """Remove from each run's batches, and return, the rows that come before the first row of `following`."""
     due = []
-    for run in sorted(held):
-        *whole, last = held.pop(run)
-        if following:
-            cut = ordering.position(last, following.first_key, after=run <= following.run)
-            if cut < len(last):
-                held[run], last = [last[cut:]], last[:cut]
-        due += [batch for batch in (*whole, last) if len(batch)]
+    for run, cursors in enumerate(held):
+        for cursor in cursors:
+            cut = cursor.end
+            if following and cursor is cursors[-1]:
+                cut = min(cursor.position(following.first_key, after=run <= following.run), cut)
+            if cut > cursor.start:
+                due.append(cursor.batch.slice(cursor.start, cut - cursor.start))
+                cursor.start = cut
+        held[run] = cursors[-1:] if cursors and cursors[-1].start < cursors[-1].end else []
     return due

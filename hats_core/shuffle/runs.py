@@ -79,12 +79,27 @@ def _pack_keys(keys: pa.Table) -> bytes:
     return table_to_bytes(keys)
 
 
+class _WholeKeys(Sequence[Key]):
+    """Packed keys of whole numbers. Each is unpacked when it is asked for, since a search needs few."""
+
+    def __init__(self, data: bytes, width: int) -> None:
+        self._numbers = np.frombuffer(data, "<i8", offset=len(WHOLE_NUMBERS)).reshape(-1, width)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return [tuple([(0, value) for value in row]) for row in self._numbers[number].tolist()]
+        return tuple([(0, value) for value in self._numbers[number].tolist()])
+
+
 def _unpack_keys(data: bytes, ordering: Ordering, wanted: slice | list[int] = slice(None)) -> list[Key]:
     if not data.startswith(WHOLE_NUMBERS):
         keys = table_from_bytes(data)
         return ordering.keys(take(keys, np.arange(len(keys))[wanted]))
-    rows = np.frombuffer(data, "<i8", offset=len(WHOLE_NUMBERS)).reshape(-1, len(ordering.by))[wanted]
-    return [tuple([(0, value) for value in row]) for row in rows.tolist()]
+    whole = _WholeKeys(data, len(ordering.by))
+    return whole[wanted] if isinstance(wanted, slice) else [whole[number] for number in wanted]
 
 
 class RunWriter:
@@ -189,7 +204,11 @@ class RunFile:
             self._batch, schema = reader.get_batch, reader.schema
             first_keys = schema.metadata[_FIRST_KEYS]
         self._ordering, self._conforms = ordering, schema.equals(ordering.schema)
-        self.first_keys = _unpack_keys(first_keys, ordering)
+        self.first_keys: Sequence[Key]
+        if first_keys.startswith(WHOLE_NUMBERS):
+            self.first_keys = _WholeKeys(first_keys, len(ordering.by))
+        else:
+            self.first_keys = _unpack_keys(first_keys, ordering)
         self.batch_bytes = run.nbytes / len(self.first_keys)
 
     def batches_in(self, keys: KeyRange) -> range:

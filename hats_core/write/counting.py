@@ -124,7 +124,7 @@ def _count(task: _Count) -> Histogram:
 
 def _count_run(task: _Count, run: SortedRun) -> Iterator[Histogram]:
     file = RunFile(task.scratch, run, task.ordering)
-    starts = np.array([key[0][1] for key in file.first_keys])
+    starts = np.array([key[0][1] for key in file.first_keys[:]])
     for number in np.flatnonzero(ranges_touch(starts, np.append(starts[1:] + 1, KEY_END), task.ranges)):
         batch = file.batch(int(number))
         cells = to_numpy(batch.column(KEY_COLUMN)) >> key_shift(task.order)
