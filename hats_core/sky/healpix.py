@@ -15,7 +15,9 @@ KEY_COLUMN = "_healpix_29"
 KEY_END = 12 << 2 * KEY_ORDER
 ARCSEC = math.radians(1 / 3600)
 _NSIDE = 1 << KEY_ORDER
-_BLOCK_ROWS = 1 << 15  # so that the passes over a block stay in the processor's cache
+_BLOCK_ROWS = (
+    1 << 16
+)  # larger blocks fall out of the processor's cache, and smaller ones spend longer in Python
 
 
 def cell_count(order: int) -> int:
@@ -32,34 +34,37 @@ def radec_to_cells(ra: npt.ArrayLike, dec: npt.ArrayLike, order: int = KEY_ORDER
     ra, dec = np.atleast_1d(np.asarray(ra, np.float64), np.asarray(dec, np.float64))
     ra, dec = np.broadcast_arrays(ra, dec)
     keys = np.empty(len(ra), np.int64)
-    for first in range(0, len(keys), _BLOCK_ROWS):
-        block = slice(first, first + _BLOCK_ROWS)
-        keys[block] = _block_keys(ra[block], dec[block])
+    is_usual = np.empty(len(ra), bool)
+    with np.errstate(all="ignore"):  # the keys of the unusual rows are replaced
+        for first in range(0, len(keys), _BLOCK_ROWS):
+            block = slice(first, first + _BLOCK_ROWS)
+            is_usual[block] = (ra[block] >= 0) & (ra[block] < 359.999) & (np.abs(dec[block]) < 89)
+            keys[block] = _block_keys(ra[block], dec[block])
+    if len(others := np.flatnonzero(~is_usual)):
+        # Where rounding carries a point onto RA 360 at the edge of a polar cap, hpgeom gives a wrong face.
+        keys[others] = hpgeom.angle_to_pixel(_NSIDE, np.minimum(ra[others] % 360, 360 - 1e-12), dec[others])
     return keys if order == KEY_ORDER else keys >> key_shift(order)
 
 
 def _block_keys(ra: Floats, dec: Floats) -> Ints:
     """Keys as hpgeom computes them, in passes that have no branches to mispredict.
 
-    This is several times as fast. Rows near a pole, or outside the usual ranges, are left to hpgeom.
+    This is several times as fast. It is wrong for rows near a pole, or outside the usual ranges.
     """
-    usual = (ra >= 0) & (ra < 359.999) & (np.abs(dec) < 89)
-    if not usual.all():
-        keys, others = _block_keys(np.where(usual, ra, 0), np.where(usual, dec, 0)), np.flatnonzero(~usual)
-        # Where rounding carries a point onto RA 360 at the edge of a polar cap, hpgeom gives a wrong face.
-        keys[others] = hpgeom.angle_to_pixel(_NSIDE, np.minimum(ra[others] % 360, 360 - 1e-12), dec[others])
-        return keys
     height = np.cos(math.pi / 2 - dec * (math.pi / 180))
     quarters = ra * (math.pi / 180) * (2 / math.pi)
     # How many cell edges lie west of a point, among those that rise eastward and those that fall.
     along, up = (quarters + 0.5) * _NSIDE, height * (0.75 * _NSIDE)
     rising, falling = (along - up).astype(np.int64), (along + up).astype(np.int64)
-    for sign, near, far in ((1, rising, falling), (-1, falling, rising)):
-        cap = np.flatnonzero(height > 2 / 3 if sign > 0 else height < -2 / 3)
-        within, face = np.modf(quarters[cap])
-        ring, start = np.sqrt(3 * (1 - sign * height[cap])) * _NSIDE, face.astype(np.int64) * _NSIDE
-        near[cap] = start + np.minimum(within * ring, _NSIDE - 1).astype(np.int64)
-        far[cap] = start + (2 * _NSIDE - 1) - np.minimum((1 - within) * ring, _NSIDE - 1).astype(np.int64)
+    cap = np.flatnonzero(np.abs(height) > 2 / 3)
+    height, quarters = height.take(cap), quarters.take(cap)
+    face = np.floor(quarters)
+    within, ring = quarters - face, np.sqrt(3 * (1 - np.abs(height))) * _NSIDE
+    start = face * _NSIDE
+    near = start + np.floor(np.minimum(within * ring, _NSIDE - 1))
+    far = start + (2 * _NSIDE - 1) - np.floor(np.minimum((1 - within) * ring, _NSIDE - 1))
+    swap = (far - near) * (height < 0)  # the two change places in the south
+    rising[cap], falling[cap] = (near + swap).astype(np.int64), (far - swap).astype(np.int64)
     keys = _spread(~rising) << 1
     keys |= _spread(falling)
     keys ^= _face_bits().take(keys.view(np.uint64) >> 2 * KEY_ORDER, mode="wrap")
