@@ -211,6 +211,12 @@ class LocalBackend:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.replace(self.path, target)
 
+    def begin_sync(self) -> None:
+        """Linux answers this advice by starting to write the changed pages, and drops only the others."""
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError), open(self.path, "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def sync(self) -> None:
         with explained(self.path):
             try:

@@ -293,6 +293,11 @@ class Location:
         """Replace `target`, in the same store, with this file. On an object store that is a copy."""
         self._backend.move_to(target.url)
 
+    def begin_sync(self) -> None:
+        """Have a disk begin to store this file, so that a later `sync` finds less to wait for."""
+        if self.is_local:
+            LocalBackend(self.url).begin_sync()
+
     def sync(self) -> None:
         """Wait until this file would survive a loss of power."""
         self._backend.sync()

@@ -63,7 +63,9 @@ class LeafWriter:
         path, parquet = layout.leaf_path(pixel, self.suffix, name), self.parquet
         if self.group_order_delta is not None:
             parquet = replace(parquet, group_order=min(pixel.order + self.group_order_delta, KEY_ORDER))
-        return Leaf(path, pixel, write_parquet(outputs.add(self.folder / path), self.schema, tables, parquet))
+        rows = write_parquet(file := outputs.add(self.folder / path), self.schema, tables, parquet)
+        file.begin_sync()
+        return Leaf(path, pixel, rows)
 
 
 @dataclass(frozen=True)

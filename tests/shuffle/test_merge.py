@@ -122,3 +122,13 @@ def test_merged_runs_are_deleted_and_made_again_only_if_a_rerun_needs_them(tmp_p
     next(tmp_path.glob("runs/merge-1/*")).unlink()
     assert shuffle() == table.sort_by("key")
     assert len(mapped) == 12 + 4
+
+
+def test_a_large_table_is_sorted_with_its_nulls():
+    rng, rows = np.random.default_rng(0), 40_000
+    table = random_rows(rng, rows + 3, list(VALUES)).append_column("key", [rng.permutation(rows + 3)])
+    for given_rows in (table[3:], pa.concat_tables([table[3:1001], table[1001:]])):
+        found, expected = Ordering(table.schema, ("key",)).sort(given_rows), given_rows.sort_by("key")
+        found.validate(full=True)
+        assert found.drop_columns("float") == expected.drop_columns("float")
+        assert found["float"].cast(pa.string()) == expected["float"].cast(pa.string())  # NaN equals nothing
