@@ -21,8 +21,10 @@ from hats_core.execution.resources import (
     MB,
     MOST_CHUNK_BYTES,
     PROCESS_BYTES,
+    USUAL_CHUNK_BYTES,
     Resources,
     chunk_bytes,
+    keep_freed_memory,
 )
 from hats_core.execution.workers import (
     Answer,
@@ -49,7 +51,9 @@ _INTERRUPT_SECONDS = 5
 _CANCEL_SECONDS = 60
 
 
-def _call(function: Callable[[T], R], task: T) -> Answer:
+def _call(function: Callable[[T], R], task: T, has_spare_memory: bool = False) -> Answer:
+    if has_spare_memory:
+        keep_freed_memory()
     if OWNER_HOME in os.environ:  # where credentials are kept
         os.environ["HOME"] = os.environ.pop(OWNER_HOME)
     return answer(function, task)
@@ -152,7 +156,7 @@ class RayExecutor:
     def _submit(self, function: Callable[[T], R], task: T, modules: list[ModuleType]) -> Any:
         try:
             with sent_by_value(modules, cloudpickle):
-                return self._remote.remote(function, task)
+                return self._remote.remote(function, task, self.most_chunk_bytes >= 2 * USUAL_CHUNK_BYTES)
         except TypeError as error:
             raise cannot_send("Ray", error.__cause__ or error) from error
 

@@ -6,8 +6,9 @@ import secrets
 import socket
 import sys
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hats_core.execution.resources import MB, Resources, machine_cores
 OWNER_HOME = "HATS_OWNER_HOME"
 _LOCAL_OBJECT_STORE_BYTES = 256 * MB  # rows travel through scratch files, not through Ray
 _ANSWER_SECONDS = 10
+_POLL_SECONDS = 0.02
 _LOCAL_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -99,7 +101,7 @@ def _start_local(resources: Resources, stack: ExitStack) -> None:
     Ray probes the cloud metadata addresses unless the home folder holds a cluster configuration.
     """
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils
 
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="hats-ray-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -113,6 +115,8 @@ def _start_local(resources: Resources, stack: ExitStack) -> None:
         _environment(_LOCAL_SETTINGS | own),
         _attributes(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
         _attributes(node.Node, start_monitor=_skip, start_api_server=_skip),
+        _attributes(utils, get_dashboard_dependency_error=ImportError),  # the agent then loads no dashboard
+        _attributes(node.Node, start_ray_processes=_awaiting_node(node.Node)),
     ):
         ray.init(
             address="local",
@@ -123,6 +127,20 @@ def _start_local(resources: Resources, stack: ExitStack) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
         )
+
+
+def _awaiting_node(node_class: Any) -> Callable[[Any], None]:
+    """Start a node's processes, and return as soon as it is up. Ray itself looks only once a second."""
+    start = getattr(node_class, "start_ray_processes", _skip)
+
+    def start_and_wait(node: Any) -> None:
+        start(node)
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        with suppress(Exception):  # Ray's own wait follows, and says what is wrong
+            while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+
+    return start_and_wait
 
 
 def _skip(*args: Any, **kwargs: Any) -> None:
