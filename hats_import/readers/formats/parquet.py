@@ -20,6 +20,7 @@ from hats_core.convert.stated_frames import StatedFrame
 from hats_core.errors import DataError, require_columns
 from hats_core.format import layout
 from hats_core.parquet.reader import ParquetSource
+from hats_core.parquet.records import Physical
 from hats_core.parquet.voparquet import CONTENT_KEY
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.storage import FileInfo, Location, PathLike, StorageOptions
@@ -60,15 +61,17 @@ class _Opened(ParquetSource):
 
     def text_bytes(self, groups: range, columns: Sequence[str] | None) -> float:
         """The mean size of some first rows' text. A footer does not show how far a dictionary expands."""
-        chunks = map(self.metadata.row_group(groups[0]).column, range(self.metadata.num_columns))
+        chunks = zip(self._paths, self._chunks(groups[0], self._column_numbers(None)), strict=True)
         paths = {
-            c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY" and c.has_dictionary_page
+            ".".join(path)
+            for path, chunk in chunks
+            if chunk.physical == Physical.BYTE_ARRAY and chunk.dictionary_start is not None
         }
         names = [name for name in columns or self.schema.names if name in paths]
         if not names:
             return 0
         with suppress(pa.ArrowException, OSError):  # the reading that follows says what is wrong
-            file = self._open(metadata=self.metadata, pre_buffer=False, buffer_size=PEEK_BYTES)
+            file = self._open(metadata=self._file.metadata, pre_buffer=False, buffer_size=PEEK_BYTES)
             for batch in file.iter_batches(_ROWS_PROBED, groups, names, use_threads=False):
                 return sum(each.cast(unencoded_type(each.type)).nbytes for each in batch.columns) / len(batch)
         return 0
