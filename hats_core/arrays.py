@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,13 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 _LEAST_ROWS_GATHERED = 1 << 15  # fewer are in the processor's cache anyway
 
 
+_arrow_type = cache(pa.from_numpy_dtype)
+_NUMPY_TYPES = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
+
+
 def contiguous(column: Column) -> pa.Array:
     """The column as one array, copied only if it is in several chunks."""
     if not isinstance(column, pa.ChunkedArray):
@@ -31,7 +39,7 @@ def contiguous(column: Column) -> pa.Array:
 def from_numpy(values: np.ndarray) -> pa.Array:
     """An Arrow array over a one-dimensional array of numbers or booleans."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [None, pa.py_buffer(data)])
 
 
 def from_texts(texts: Sequence[str]) -> pa.Array:
@@ -47,19 +55,31 @@ def empty_table(schema: pa.Schema) -> pa.Table:
 def to_numpy(column: Column) -> np.ndarray:
     """A read-only view of a column of numbers or booleans. Null floats become NaN."""
     array = contiguous(column)
-    kind = array.type
-    if pa.types.is_boolean(kind) and not array.null_count:
-        return to_numpy(array.cast(pa.uint8())).view(bool)
-    if array.null_count and pa.types.is_floating(kind):
+    dtype, has_nulls = _NUMPY_TYPES.get(array.type.id), array.null_count
+    if dtype is not None and not has_nulls:
+        if not len(array):
+            return np.empty(0, dtype)
+        return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    if pa.types.is_boolean(array.type) and not has_nulls:
+        return _unpack_bits(array.buffers()[1], array).view(bool)
+    if pa.types.is_floating(array.type):
         values, valid = _split_nulls(array)
         return np.where(valid.view(bool), to_numpy(values), np.nan)
-    if array.null_count or not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-        return array.to_numpy(zero_copy_only=False)
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    dtype = np.dtype(f"{letter}{kind.byte_width}")
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _unpack_bits(bits: pa.Buffer, array: pa.Array) -> np.ndarray:
+    """A 0 or a 1 for each row of an array, from one of its buffers of bits."""
     if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+        return np.empty(0, np.uint8)
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(bits, np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
+
+
+def pick(values: np.ndarray, rows: Ints | Mask | slice) -> np.ndarray:
+    """As `values[rows]`, which takes twice as long for row numbers."""
+    return values[rows] if isinstance(rows, slice) or rows.dtype == bool else values.take(rows)
 
 
 def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
@@ -70,9 +90,8 @@ def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
 def _split_nulls(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The numbers, with anything in place of a null, and for each a 1 if it is valid."""
     bits, values = array.buffers()
-    valid = np.unpackbits(np.frombuffer(bits, np.uint8), count=array.offset + len(array), bitorder="little")
     plain = pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset)
-    return plain, valid[array.offset :]
+    return plain, _unpack_bits(bits, array)
 
 
 def take_valid(column: Column, rows: Ints) -> pa.Array:

@@ -26,14 +26,13 @@ def column_paths(schema: pa.Schema) -> list[str]:
 
 def _by_column(schema: pa.Schema, paths: Sequence[str]) -> dict[str, list[str] | None]:
     """For each column named, the fields wanted of it, or None for all of it."""
-    names = set(schema.names)
     wanted: dict[str, list[str] | None] = {}
     for path in dict.fromkeys(paths):
-        if path in names:
+        if schema.get_all_field_indices(path):
             wanted[path] = None
             continue
         require_columns([path], column_paths(schema), "the catalog")
-        nest = max((name for name in names if path.startswith(f"{name}.")), key=len)
+        nest = max((name for name in schema.names if path.startswith(f"{name}.")), key=len)
         if (fields := wanted.setdefault(nest, [])) is not None:
             fields.append(path[len(nest) + 1 :])
     return wanted

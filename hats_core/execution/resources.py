@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from hats_core.errors import ArgumentError
 
 MB = 1 << 20
@@ -78,7 +80,7 @@ def keep_freed_memory() -> None:
     glibc's allocator keeps twice the largest block that it has seen freed, if that is under 32 MiB. No
     result depends on it. It spares an import of 20M rows over half of its page faults.
     """
-    bytes(31 * MB)
+    np.empty(31 * MB, np.uint8)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Ints, from_numpy, from_texts, run_starts, take, to_numpy
+from hats_core.arrays import Ints, contiguous, from_numpy, from_texts, run_starts, take, to_numpy
 from hats_core.errors import CatalogError
 from hats_core.format import layout
 from hats_core.format.file_record import DIGEST_BYTES, FileRecord, digest_bytes
@@ -130,11 +130,22 @@ class Manifest:
     def find_entry(self, path: str) -> Entry | None:
         return next(self.entries(np.array([self.by_path[path]]))) if path in self.by_path else None
 
+    def tile_entries(self, tile: Pixel) -> Iterator[Entry]:
+        return self.entries(np.arange(*self._starts.searchsorted([tile.start, tile.start + 1])))
+
+    @cached_property
+    def _columns(self) -> tuple[pa.Array, pa.Array, Ints]:
+        """The paths; the digests; and for each file a row of its numbers."""
+        numbers = np.stack(list(map(self.numbers, _NUMBERS)), axis=1)
+        return contiguous(self.files["path"]), contiguous(self.files["digest"]), numbers
+
     def entries(self, numbers: Ints | None = None) -> Iterator[Entry]:
         """These files; by default all."""
-        files = self.files if numbers is None else take(self.files, numbers)
-        columns = (column.to_pylist() for column in files.columns)
-        for path, digest, order, pixel, rows, groups, size, footer_bytes, stamp in zip(*columns, strict=True):
+        paths, digests, counts = self._columns
+        numbers = np.arange(len(self)) if numbers is None else numbers
+        for number, own in zip(numbers.tolist(), counts[numbers].tolist(), strict=True):
+            path, digest = paths[number].as_py(), digests[number].as_py()
+            order, pixel, rows, groups, size, footer_bytes, stamp = own
             is_data = path.startswith(f"{layout.DATASET}/") and layout.is_inside(path)
             if not (is_data and 0 <= footer_bytes <= size):
                 raise _damaged(self.location)

@@ -149,6 +149,13 @@ class Tiles:
     def select(self, which: Mask | Ints | slice) -> Tiles:
         return Tiles(self.orders[which], self.pixels[which])
 
+    def within(self, ranges: Ints) -> Tiles:
+        """Those that share a key with the ranges. For one range, the time does not grow with the tiles."""
+        if len(ranges) != 1:
+            return self.select(self.touching(ranges))
+        start, end = ranges[0].tolist()
+        return self.select(slice(self.ends.searchsorted(start, "right"), self.starts.searchsorted(end)))
+
     def overlaps(self) -> list[tuple[Pixel, Pixel]]:
         """Tiles that overlap the next one, each with that one."""
         return [(self[i], self[i + 1]) for i in np.flatnonzero(self.starts[1:] < self.ends[:-1]).tolist()]
@@ -186,13 +193,13 @@ def children(cells: Ints) -> Ints:
 
 def ranges_touch(starts: Ints, ends: Ints, ranges: Ints) -> Mask:
     """Whether each half-open range `starts[i]..ends[i]` shares a key with sorted, disjoint `ranges`."""
-    return np.searchsorted(ranges[:, 1], starts, side="right") < np.searchsorted(ranges[:, 0], ends)
+    return ranges[:, 1].searchsorted(starts, "right") < ranges[:, 0].searchsorted(ends)
 
 
 def merge_ranges(ranges: Ints) -> Ints:
     """The union of half-open ranges with shape (n, 2), sorted and disjoint."""
-    if not len(ranges):
-        return np.empty((0, 2), np.int64)
+    if len(ranges) < 2:
+        return np.array(ranges, np.int64).reshape(-1, 2)
     ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
     reach = np.maximum.accumulate(ranges[:, 1])
     gap = ranges[1:, 0] > reach[:-1]

@@ -28,15 +28,24 @@ def pixel_to_ranges(pixel: Pixel) -> Ints:
 
 def spread(firsts: Ints, counts: Ints) -> Ints:
     """`counts[i]` successive numbers from `firsts[i]`, for each i in turn."""
-    return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    return np.arange(counts.sum()) + (firsts - (counts.cumsum() - counts)).repeat(counts)
 
 
 def intersect(a: Ints, b: Ints) -> Ints:
     """The keys in both. It is quickest with the shorter one first."""
+    if len(a) == 1 or len(b) == 1:
+        return _clip(b, *a[0].tolist()) if len(a) == 1 else _clip(a, *b[0].tolist())
     firsts = np.searchsorted(b[:, 1], a[:, 0], side="right")
     counts = np.searchsorted(b[:, 0], a[:, 1]) - firsts
     mine, theirs = np.repeat(a, counts, axis=0), b[spread(firsts, counts)]
     return np.stack([np.maximum(mine[:, 0], theirs[:, 0]), np.minimum(mine[:, 1], theirs[:, 1])], axis=1)
+
+
+def _clip(ranges: Ints, start: int, end: int) -> Ints:
+    kept = ranges[ranges[:, 1].searchsorted(start, "right") : ranges[:, 0].searchsorted(end)].copy()
+    if len(kept):
+        kept[0, 0], kept[-1, 1] = max(kept[0, 0], start), min(kept[-1, 1], end)
+    return kept
 
 
 def unite(parts: Iterable[Ints]) -> Ints:
@@ -50,9 +59,9 @@ def complement(ranges: Ints) -> Ints:
     return gaps[gaps[:, 0] < gaps[:, 1]]
 
 
-def ranges_hold(starts: Ints, ends: Ints, ranges: Ints) -> Mask:
+def ranges_hold(starts: Ints | int, ends: Ints | int, ranges: Ints) -> Mask:
     """Whether each range `starts[i]..ends[i]` lies wholly within one of `ranges`."""
-    return np.searchsorted(ranges[:, 0], starts, side="right") > np.searchsorted(ranges[:, 1], ends)
+    return ranges[:, 0].searchsorted(starts, "right") > ranges[:, 1].searchsorted(ends)
 
 
 def keys_within(keys: Ints, ranges: Ints) -> Mask:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hats_core.sky import healpix
 from hats_core.sky.frames import convert_frame
 from hats_core.sky.points import Points
-from hats_core.sky.ranges import cells_to_ranges, keys_within
+from hats_core.sky.ranges import cells_to_ranges, intersect, keys_within
 from hats_core.sky.regions import Cells
 from hats_core.sky.shapes import Box, Cone, Cones, Polygon
 from tests.query.skies import SPOTS
@@ -75,3 +75,15 @@ def test_a_combination_is_covered_as_closely_as_one_region():
     )
     assert share_of_sky(Box((0, 40.02), (-30, 0.01)) & Box((40, 80), (-0.01, 30))) < one
     assert share_of_sky(Cone(10, 0, arcmin) & ~Cone(10, 0, 0.9 * arcmin)) < 0.4 * one
+
+
+def test_ranges_intersect_as_sets_do():
+    rng = np.random.default_rng(0)
+
+    def keys(ranges):
+        return [key for start, end in ranges for key in range(start, end)]
+
+    for counts in rng.integers(0, 4, (500, 2)):
+        a, b = (np.sort(rng.choice(20, 2 * count, replace=False)).reshape(-1, 2) for count in counts)
+        both = intersect(a, b)
+        assert keys(both) == sorted(set(keys(a)) & set(keys(b))) and (both[:, 0] < both[:, 1]).all()

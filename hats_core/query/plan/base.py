@@ -120,7 +120,7 @@ class Plan(ABC):
         return merge_ranges(self.tiles.ranges)
 
     def tiles_in(self, ranges: Ints) -> Tiles:
-        return self.tiles.select(self.tiles.touching(ranges))
+        return self.tiles.within(ranges)
 
     @abstractmethod
     def read(self, request: Request, workspace: Workspace) -> Iterator[Rows]:

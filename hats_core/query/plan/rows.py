@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Column, Ints, Mask, is_ascending, take
+from hats_core.arrays import Column, Ints, Mask, is_ascending, pick, take
 from hats_core.sky.points import Points
 from hats_core.sky.ranges import sorted_keys_within
 
@@ -39,7 +39,7 @@ class Rows:
         table = self.table
         if table.num_columns:
             table = table[which] if isinstance(which, slice) else take(table, which)
-        return Rows(table, self.keys[which], self.points and self.points.select(which))
+        return Rows(table, pick(self.keys, which), self.points and self.points.select(which))
 
     def only(self, columns: Sequence[str], *, positions: bool) -> Rows:
         return Rows(self.table.select(list(columns)), self.keys, self.points if positions else None)
