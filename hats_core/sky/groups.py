@@ -73,9 +73,9 @@ def _root(parents: Ints, node: int) -> int:
 def _arcsec_apart(ra: Floats, dec: Floats, a: int, b: int) -> float:
     """`separation_arcsec` of two rows."""
     half = math.pi / 360
-    along, across = math.sin((dec[a] - dec[b]) * half), math.sin((ra[a] - ra[b]) * half)
-    squeeze = math.cos(dec[a] * (2 * half)) * math.cos(dec[b] * (2 * half))
-    return math.asin(math.sqrt(min(along * along + squeeze * (across * across), 1.0))) * (3600 / half)
+    along, across = math.sin((dec[a] - dec[b]) * half) ** 2, math.sin((ra[a] - ra[b]) * half) ** 2
+    cosines = math.cos((dec[a] + dec[b]) * half) ** 2 - along
+    return math.asin(math.sqrt(min(max(along + cosines * across, 0.0), 1.0))) * (3600 / half)
 
 
 @numba.njit(inline="always")

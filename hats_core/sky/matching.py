@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hats_core.arrays import Floats, Ints, Mask, run_starts
+from hats_core.arrays import Floats, Ints, Mask, pick, run_starts
 from hats_core.sky.healpix import ARCSEC
 from hats_core.sky.motion import Offsets, move_points
 from hats_core.sky.points import WIDEST_ARCSEC, Points, separation_arcsec
@@ -18,6 +18,7 @@ from hats_core.sky.ranges import spread
 _MOST_SWEPT_ROWS = 1_000_000
 _SWEEP_ROWS = (2000, 200_000)  # one sweep may always have the first, and never more than the second
 _SWEEP_CANDIDATES_PER_ROW = 10
+_LONG_STRETCH = 16
 
 
 class TooManyPairs(Exception):
@@ -86,8 +87,13 @@ class Pairs(NamedTuple):
         return cls(*map(np.concatenate, columns))
 
     def select(self, rows: Ints | Mask | slice) -> Pairs:
-        sigmas = None if self.sigmas is None else self.sigmas[rows]
-        return Pairs(self.left[rows], self.right[rows], self.arcsec[rows], sigmas)
+        return Pairs(*(pick(column, rows) for column in self if column is not None))
+
+    def where(self, kept: Mask) -> Pairs:
+        """NumPy copies long stretches fastest by a mask, and short ones by their numbers."""
+        if not (dropped := len(kept) - np.count_nonzero(kept)):
+            return self
+        return self.select(kept if dropped * _LONG_STRETCH < len(kept) else np.flatnonzero(kept))
 
     def sort_by_left(self) -> Pairs:
         return self.select(np.argsort(self.left, kind="stable"))
@@ -103,13 +109,19 @@ class Pairs(NamedTuple):
             return self
         rivals = np.flatnonzero(np.append(repeats, False) | np.append(False, repeats))
         contest = self.select(rivals)
-        order = np.arange(len(self.left))
-        order[rivals] = rivals[_rank_order(contest)]
-        if count is not None:
-            starts = run_starts(contest.left)
-            ranks = spread(np.zeros_like(starts), np.diff(starts, append=len(rivals)))
-            order = np.delete(order, rivals[ranks >= count])
-        return self.select(order)
+        order = _rank_order(contest)
+
+        def rank(column: Any) -> Any:
+            ranked = column.copy()
+            ranked[rivals] = column[rivals[order]]
+            return ranked
+
+        pairs = Pairs(self.left, *(rank(column) for column in self[1:] if column is not None))
+        if count is None:
+            return pairs
+        starts, kept = run_starts(contest.left), np.ones(len(self.left), bool)
+        kept[rivals] = spread(np.zeros_like(starts), np.diff(starts, append=len(rivals))) < count
+        return pairs.where(kept)
 
 
 def _rank_order(pairs: Pairs) -> Ints:
@@ -282,8 +294,7 @@ def _test_pairs(left: Sources, right: Sources, lefts: Ints, rights: Ints, limits
             sigmas = np.where((arcsec == 0) & (sigma == 0), 0, arcsec / sigma)
         if limits.max_sigma is not None:
             wanted &= sigmas <= limits.max_sigma
-    pairs = Pairs(lefts, rights, arcsec, sigmas)
-    return pairs if wanted.all() else pairs.select(np.flatnonzero(wanted))
+    return Pairs(lefts, rights, arcsec, sigmas).where(wanted)
 
 
 def _positions(side: Sources, rows: Ints, other: Sources, partners: Ints) -> Points:

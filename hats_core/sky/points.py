@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hats_core.arrays import Floats, Ints, Mask
+from hats_core.arrays import Floats, Ints, Mask, pick
 
 #: No two points are farther apart.
 WIDEST_ARCSEC = math.nextafter(180 * 3600, math.inf)
+_SMALL_RADIANS = 2e-4
 
 
 class Points(NamedTuple):
@@ -20,12 +21,12 @@ class Points(NamedTuple):
     dec: Floats
 
     def select(self, rows: Ints | Mask | slice) -> Points:
-        return Points(self.ra[rows], self.dec[rows])
+        return Points(pick(self.ra, rows), pick(self.dec, rows))
 
     @property
     def valid(self) -> Mask:
         """Which are positions: finite, with the latitude in -90..90."""
-        return np.isfinite(self.ra) & (np.abs(self.dec) <= 90)
+        return np.isfinite(self.ra) & (self.dec <= 90) & (self.dec >= -90)
 
 
 def separation_arcsec(a: Points, b: Points) -> Floats:
@@ -34,9 +35,18 @@ def separation_arcsec(a: Points, b: Points) -> Floats:
     That is exact at small angles, and the same to the last bit in both directions.
     """
     half = math.pi / 360
-    along, across = np.sin((a.dec - b.dec) * half), np.sin((a.ra - b.ra) * half)
-    haversine = along * along + np.cos(a.dec * (2 * half)) * np.cos(b.dec * (2 * half)) * (across * across)
-    return np.arcsin(np.sqrt(np.minimum(haversine, 1))) * (3600 / half)
+    along, across = _squared_sine((a.dec - b.dec) * half), _squared_sine((a.ra - b.ra) * half)
+    cosines = np.cos((a.dec + b.dec) * half) ** 2 - along  # the product of those of the two latitudes
+    return np.arcsin(np.sqrt((along + cosines * across).clip(0, 1))) * (3600 / half)
+
+
+def _squared_sine(radians: Floats) -> Floats:
+    """For the small angles of a match, two terms of the series have every digit, at a tenth of the cost."""
+    squares = np.square(radians)
+    found = np.asarray(squares * (1 - squares / 3))
+    if (is_large := squares > _SMALL_RADIANS**2).any():
+        found[is_large] = np.sin(np.asarray(radians)[is_large]) ** 2
+    return found
 
 
 def position_angle_degrees(a: Points, b: Points) -> Floats:

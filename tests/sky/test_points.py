@@ -1,3 +1,4 @@
+import astropy.units as u
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
@@ -34,3 +35,19 @@ def test_position_angles_are_astropys():
     a, b = scattered(1).select(slice(50)), scattered(2).select(slice(50))
     expected = SkyCoord(*a, unit="deg").position_angle(SkyCoord(*b, unit="deg")).deg
     np.testing.assert_allclose(position_angle_degrees(a, b), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dec", [0, 45, -89.99, 90])
+def test_separations_are_astropys_from_microarcseconds_to_the_antipode(dec):
+    arcsec = np.geomspace(1e-6, 179.9 * 3600, 4000)
+    bearings = np.random.default_rng(3).uniform(0, 360, len(arcsec))
+    start = SkyCoord(np.full(len(arcsec), 359.99), np.full(len(arcsec), dec), unit="deg")
+    end = start.directional_offset_by(bearings * u.deg, arcsec * u.arcsec)
+    a, b = (Points(each.ra.deg, each.dec.deg) for each in (start, end))
+    found = separation_arcsec(a, b)
+    np.testing.assert_allclose(found, start.separation(end).arcsec, rtol=1e-12, atol=5e-10)
+    assert (found == separation_arcsec(b, a)).all()
+    alone = [
+        separation_arcsec(a.select(slice(n, n + 1)), b.select(slice(n, n + 1)))[0] for n in range(0, 4000, 9)
+    ]
+    assert (found[::9] == alone).all()
