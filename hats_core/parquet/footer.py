@@ -16,6 +16,7 @@ from thrift.transport.TTransport import TMemoryBuffer
 
 from hats_core.parquet.records import (
     WIDTHS,
+    Chunk,
     Decoding,
     GroupSize,
     KeyValue,
@@ -24,8 +25,13 @@ from hats_core.parquet.records import (
     NewRowGroups,
     Physical,
     RowGroup,
-    SchemaElement,
+    decode_listed,
+    list_head,
+    measure_listed,
+    pass_over,
 )
+
+_CHUNKS_PER_SEEK = 3  # so many column chunks are decoded in the time that finding one takes
 
 
 class Footer:
@@ -54,8 +60,8 @@ class Footer:
                 if kind != TType.LIST or number not in (self._SCHEMA, self._ROW_GROUPS):
                     protocol.skip(kind)
                 elif number == self._SCHEMA:  # far faster than `skip`
-                    for _ in range(protocol.readListBegin()[1]):
-                        SchemaElement().read(protocol)
+                    count = protocol.readListBegin()[1]
+                    protocol.trans.cstringio_buf.seek(measure_listed(data[position() :], count), io.SEEK_CUR)
                     self.schema_bytes = data[: position()]
                     protocol.readListEnd()
                 else:
@@ -98,6 +104,25 @@ class Footer:
             return self._groups[number]
         return RowGroup.decode(self._data, self._group_starts[number])
 
+    def chunks(self, group: int, count: int, numbers: Sequence[int]) -> list[Chunk]:
+        """Some of the `count` column chunks of a row group, in ascending order. Few cost less than all."""
+        if len(numbers) * _CHUNKS_PER_SEEK < count and (listed := self._from_first_chunk(group, count)):
+            return decode_listed(Chunk, listed, numbers)
+        if len(chunks := self.row_group(group).chunks or ()) != count:
+            raise OSError("a row group's columns are not those of its schema")
+        return [chunks[number] for number in numbers]
+
+    def column(self, groups: Sequence[int], count: int, number: int) -> list[Chunk]:
+        """The chunks of one of `count` columns, in some row groups."""
+        if all(listed := [self._from_first_chunk(group, count) for group in groups]):
+            return Chunk.decode_each([pass_over(number) + each for each in listed])
+        return [self.chunks(group, count, [number])[0] for group in groups]
+
+    def _from_first_chunk(self, group: int, count: int) -> bytes:
+        """A row group's record from there on; nothing, unless it begins with a list of so many chunks."""
+        (start, end, *_), head = [*self._group_starts[group : group + 2], self._end], list_head(count, 1)
+        return self._data[start + len(head) : end] if self._data.startswith(head, start) else b""
+
     def with_row_groups(self, groups: Sequence[NewRowGroup]) -> bytes:
         """The end of a file with the same schema and these row groups."""
         # Without the field's header and the record's end.
@@ -132,28 +157,49 @@ class RowGroups:
         counts = footer.row_counts
         if len(counts) != metadata.num_row_groups or None in counts or min(counts, default=0) < 0:
             raise OSError("its row groups have no sound counts of rows")
-        self._footer, self._metadata, self._is_screened = footer, metadata, False
-        self._kept: dict[int, RowGroup] = {}
-        columns = list(map(metadata.schema.column, range(metadata.num_columns)))
-        self.physical_types = [Physical.__members__.get(column.physical_type, -1) for column in columns]
+        self.footer, self._metadata, self._is_screened = footer, metadata, False
+        self._kept: dict[tuple[int, int], Chunk] = {}
+        self._physical_types: dict[int, int] = {}
 
-    def __getitem__(self, number: int) -> RowGroup:
-        if number not in self._kept:
-            self._kept[number] = self._decode(number)
-        return self._kept[number]
+    def physical_type(self, number: int) -> int:
+        if number not in self._physical_types:
+            name = self._metadata.schema.column(number).physical_type
+            self._physical_types[number] = Physical.__members__.get(name, -1)
+        return self._physical_types[number]
 
-    def _decode(self, number: int) -> RowGroup:
-        group = self._footer.row_group(number)
-        chunks = [chunk.metadata for chunk in group.chunks or ()]
-        if [each and each.physical for each in chunks] != self.physical_types:
+    def rows(self, group: int) -> int:
+        return self.footer.row_counts[group]
+
+    def chunks(self, group: int, numbers: Sequence[int]) -> list[Chunk]:
+        """Those of some Parquet columns. Each is decoded once, when it is first asked for."""
+        if missing := sorted({number for number in numbers if (group, number) not in self._kept}):
+            for number, chunk in zip(missing, self._decode(group, missing), strict=True):
+                self._kept[group, number] = chunk
+        return [self._kept[group, number] for number in numbers]
+
+    def column(self, groups: Sequence[int], number: int) -> list[Chunk]:
+        """As `chunks`, for one column in several row groups."""
+        if missing := [group for group in groups if (group, number) not in self._kept]:
+            found = self.footer.column(missing, self._metadata.num_columns, number)
+            for group, chunk in zip(missing, found, strict=True):
+                self._kept[group, number] = self._check(chunk, number)
+        return [self._kept[group, number] for group in groups]
+
+    def chunk(self, group: int, number: int) -> Chunk:
+        return self._kept.get((group, number)) or self.column([group], number)[0]
+
+    def _decode(self, group: int, numbers: Sequence[int]) -> list[Chunk]:
+        return list(map(self._check, self.footer.chunks(group, self._metadata.num_columns, numbers), numbers))
+
+    def _check(self, chunk: Chunk, number: int) -> Chunk:
+        if (each := chunk.metadata) is None or each.physical != self.physical_type(number):
             raise OSError("a row group's columns are not those of its schema")
-        for each in chunks:
-            if None in (each.codec, each.values, each.plain_bytes, each.stored_bytes, each.data_start):
-                raise OSError("a column chunk does not say where it lies or what it holds")
-        return group
+        if None in (each.codec, each.values, each.plain_bytes, each.stored_bytes, each.data_start):
+            raise OSError("a column chunk does not say where it lies or what it holds")
+        return chunk
 
-    def _check_bounds(self, group: RowGroup, widths: list[int]) -> None:
-        for chunk, width in zip(group.chunks, widths, strict=True):
+    def _check_bounds(self, chunks: list[Chunk], widths: list[int]) -> None:
+        for chunk, width in zip(chunks, widths, strict=True):
             if width and (stated := chunk.metadata.statistics):
                 for bound in (stated.least, stated.greatest, stated.signed_least, stated.signed_greatest):
                     if bound is not None and len(bound) < width:
@@ -167,18 +213,19 @@ class RowGroups:
         """
         if self._is_screened:
             return
+        numbers = range(self._metadata.num_columns)
         widths = [
             self._metadata.schema.column(number).length
             if kind == Physical.FIXED_LEN_BYTE_ARRAY
             else WIDTHS.get(kind, 0)
-            for number, kind in enumerate(self.physical_types)
+            for number, kind in enumerate(map(self.physical_type, numbers))
         ]
         # The reader keeps its last exception, and so this frame and all its callers', where the collector
         # cannot see it. No frame may be left holding the reader, or none of them would ever be freed.
         reader = pq.ParquetFile(_UnreadableFile(), metadata=self._metadata, pre_buffer=True).reader
         try:
             for number in range(self._metadata.num_row_groups):
-                self._check_bounds(self._decode(number), widths)
+                self._check_bounds(self._decode(number, numbers), widths)
                 with suppress(_ReadAttemptedError):
                     reader.read_row_group(number, use_threads=False)
         finally:

@@ -19,23 +19,29 @@ _Place = tuple[int, int]  # a row group, and a Parquet column
 class Pages(NamedTuple):
     """The data pages of one column chunk."""
 
-    rows: Ints  #: the first row in the file and the end of each, with shape (n, 2)
-    byte_edges: list[int]  #: where each begins, and where the last ends
+    row_edges: tuple[int, ...]  #: the row of the file at which each begins, and at which the last ends
+    byte_edges: list[int]  #: the same, in bytes
+
+    @property
+    def rows(self) -> Ints:
+        """The first row and the end of each, with shape (n, 2)."""
+        return np.array([self.row_edges[:-1], self.row_edges[1:]], np.int64).T
 
 
 class PageIndex:
     """Each chunk's part is fetched once, when it is first needed. Damage raises `OSError`."""
 
     def __init__(self, file: OpenFile, groups: RowGroups, group_rows: Ints) -> None:
-        self._file, self._groups, self._group_rows = file, groups, group_rows
+        self._file, self._groups, self._group_rows = file, groups, group_rows.tolist()
         self._offsets: dict[_Place, bytes] = {}
         self._bounds: dict[_Place, bytes] = {}
 
     def fetch(self, groups: Sequence[int], located: Sequence[int], bounded: Sequence[int]) -> None:
         """In one round, what `pages` needs for some columns and `blocks` for others."""
         wanted: list[tuple[dict[_Place, bytes], _Place, int | None, int | None]] = []
+        numbers = [*located, *bounded]
         for group in groups:
-            chunks = self._groups[group].chunks
+            chunks = dict(zip(numbers, self._groups.chunks(group, numbers), strict=True))
             wanted += [
                 (self._offsets, (group, n), chunks[n].offset_index_start, chunks[n].offset_index_bytes)
                 for n in located
@@ -55,24 +61,28 @@ class PageIndex:
         for (kept, place, _), data in zip(missing, self._file.read_ranges(ranges), strict=True):
             kept[place] = data
 
-    def pages(self, group: int, number: int) -> Pages:
-        """A chunk with no index is one page."""
-        start, end = self._groups[group].chunks[number].metadata.byte_range
-        if (data := self._offsets.get((group, number))) is None:
-            return Pages(self._group_rows[group : group + 1], [start, end])
-        found = OffsetIndex.decode(data).pages or []
-        edges = [*(page.start for page in found), end]
-        firsts = [*(page.first_row for page in found), self._groups[group].rows]
-        if not (found and _rise([start - 1, *edges]) and firsts[0] == 0 and _rise(firsts)):
+    def pages(self, places: Sequence[_Place]) -> list[Pages]:
+        """Those of some chunks. A chunk with no index is one page."""
+        indexed = [place for place in places if place in self._offsets]
+        found = dict(zip(indexed, OffsetIndex.decode_each([self._offsets[p] for p in indexed]), strict=True))
+        return [self._list_pages(*place, found.get(place)) for place in places]
+
+    def _list_pages(self, group: int, number: int, index: OffsetIndex | None) -> Pages:
+        start, end = self._groups.chunk(group, number).metadata.byte_range
+        first, last = self._group_rows[group]
+        if index is None:
+            return Pages((first, last), [start, end])
+        edges = [page.start for page in index.pages or ()] + [end]
+        firsts = [page.first_row for page in index.pages or ()] + [last - first]
+        if not (index.pages and _rise([start - 1, *edges]) and firsts[0] == 0 and _rise(firsts)):
             raise OSError("its page index is out of order")
-        rows = np.array([firsts[:-1], firsts[1:]], np.int64).T + self._group_rows[group, 0]
-        return Pages(rows, edges)
+        return Pages(tuple([first + row for row in firsts]), edges)
 
     def blocks(self, group: int, number: int, page_rows: list[int], rules: BoundRules) -> list[RawBlock]:
         """The statistics of each of `pages`. Where a page has none of its own, its chunk's bounds hold."""
         count, data = len(page_rows), self._bounds.get((group, number))
         if data is None or (group, number) not in self._offsets:
-            least, greatest, total, empty, _ = rules.read_chunk(self._groups[group].chunks[number].metadata)
+            least, greatest, total, empty, _ = rules.read_chunk(self._groups.chunk(group, number).metadata)
             return [(least, greatest, total if count == 1 or total == 0 else -1, empty, -1)] * count
         index = ColumnIndex.decode(data)
         lists = (index.all_null, index.least, index.greatest, index.nulls or [-1] * count, page_rows)

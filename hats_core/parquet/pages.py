@@ -8,8 +8,9 @@ half-open ranges of row numbers in the file, with shape (n, 2).
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import groupby, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,6 @@ from hats_core.parquet.records import NewChunk, NewChunkMetadata, NewRowGroup, P
 from hats_core.parquet.statistics import RawBlock, Statistics
 from hats_core.sky.pixels import merge_ranges, ranges_touch
 from hats_core.sky.ranges import intersect, spread
-from hats_core.storage import Location
 
 # A row group is read whole, without its index, unless it has a stretch of unwanted rows that is this long,
 # or this share of it.
@@ -35,7 +35,7 @@ class _Extract(NamedTuple):
 
     group: int
     rows: Ints
-    chosen: Ints | None  #: the pages' numbers; None for whole chunks
+    chosen: list[int] | None  #: the pages' numbers; None for whole chunks
     byte_ranges: dict[int, list[tuple[int, int]]]  #: by column: its dictionary, and then each page
     page_rows: dict[int, list[int]]  #: by column that is not read whole: the rows in each page
 
@@ -43,9 +43,9 @@ class _Extract(NamedTuple):
 class PagedSource(ParquetSource):
     """An open Parquet file that uses its page index. A column chunk with none counts as one page."""
 
-    def __init__(self, location: Location, **options: Any) -> None:
-        super().__init__(location, **options)
-        self._index = PageIndex(self._stored, self._groups, self.group_rows)
+    @cached_property
+    def _index(self) -> PageIndex:
+        return PageIndex(self._stored, self._groups, self.group_rows)
 
     def fetch_index(self, groups: Sequence[int], columns: Sequence[str], bounded: Sequence[str]) -> None:
         """Get, in one round, what `read_rows` needs for `columns` and `page_statistics` for `bounded`."""
@@ -57,18 +57,18 @@ class PagedSource(ParquetSource):
 
     def has_page_index(self, group: int, columns: Sequence[str]) -> bool:
         with self._damage_explained():
-            chunks = self._groups[group].chunks
-        return all(chunks[number].offset_index_start for number in self._column_numbers(columns))
+            chunks = self._groups.chunks(group, self._column_numbers(columns))
+        return all(chunk.offset_index_start for chunk in chunks)
 
     def page_statistics(self, column: str, groups: Sequence[int]) -> tuple[Ints, Statistics]:
         """The pages of a column in row groups that have rows: the range of each, and what it states."""
         if (kind := self.value_type(column)) is None:
             return self.group_rows[groups], Statistics.unknown(len(groups))
-        (number,) = self._numbers[column]
+        (number,) = self._find_numbers(column)
         with self._damage_explained():
             self._index.fetch(groups, [number], [number])
             rules, blocks = self._bound_rules(number, kind), list[RawBlock]()
-            pages = [self._index.pages(group, number).rows for group in groups]
+            pages = [each.rows for each in self._index.pages([(group, number) for group in groups])]
             for group, own in zip(groups, pages, strict=True):
                 blocks += self._index.blocks(group, number, (own[:, 1] - own[:, 0]).tolist(), rules)
             rows = np.concatenate(pages)
@@ -114,8 +114,8 @@ class PagedSource(ParquetSource):
         """If few of many rows are wanted, text that repeats is spelt out only for those."""
         held = self.group_rows[groups]
         is_sparse = count_rows(held) > max(_MANY_ROWS, count_rows(rows) / _GAP_SHARE)
-        coded = [name for name in columns if is_sparse or name in as_dictionaries]
-        coded = [name for name in coded if self._is_repeated_text(name, groups[0])]
+        coded = [name for name in columns if is_sparse and self._is_repeated_text(name, groups[0])]
+        coded += [name for name in as_dictionaries if name in columns and name not in coded]
         table = _pick_rows(self.read(columns, groups, as_dictionaries=coded), held, rows)
         for name in set(coded) - set(as_dictionaries):
             number = table.schema.get_field_index(name)
@@ -124,9 +124,9 @@ class PagedSource(ParquetSource):
 
     def _is_repeated_text(self, name: str, group: int) -> bool:
         """Only with a dictionary does text take less than the four bytes of its length."""
-        if name not in self.schema.names or self.schema.field(name).type != pa.string():
+        if not self._is_text(name):
             return False
-        (chunk,) = self._chunks(group, self._numbers[name])
+        (chunk,) = self._chunks(group, self._find_numbers(name))
         return chunk.plain_bytes < 2 * chunk.values
 
     def _by_group(self, rows: Ints) -> dict[int, Ints]:
@@ -156,56 +156,60 @@ class PagedSource(ParquetSource):
 
     def _choose_pages(self, numbers: list[int], wanted: dict[int, Ints]) -> list[_Extract]:
         sparse = [group for group, rows in wanted.items() if not self._is_dense(group, rows)]
-        paged = {number for number in numbers if len(self._paths[number]) == 1 or self._is_joinable(number)}
-        self._index.fetch(sparse, sorted(paged), [])
+        paged = list(filter(self._is_joinable, numbers))
+        self._index.fetch(sparse, paged, [])
         extracts: list[_Extract] = []
         for group, rows in wanted.items():
-            alike: dict[bytes, _Extract] = {}  # by where the pages begin
+            alike: dict[tuple[int, ...], _Extract] = {}  # by where the pages begin
+            places = [(group, number) for number in paged] if group in sparse else []
+            indexes = dict(zip(paged, self._index.pages(places), strict=False))
             for number, chunk in zip(numbers, self._chunks(group, numbers), strict=True):
-                pages = self._index.pages(group, number) if group in sparse and number in paged else None
-                is_whole = pages is None or len(pages.rows) == 1
-                name = b"" if pages is None or is_whole else pages.rows.tobytes()
-                if name not in alike:
-                    alike[name] = self._start_extract(group, None if is_whole else pages, rows)
-                extract, (start, end) = alike[name], self._byte_range(chunk)
+                pages = indexes.get(number)
+                row_edges = pages.row_edges if pages and len(pages.row_edges) > 2 else ()
+                if row_edges not in alike:
+                    alike[row_edges] = self._start_extract(group, pages if row_edges else None, rows)
+                extract, (start, end) = alike[row_edges], self._byte_range(chunk)
                 if pages is None or extract.chosen is None:
                     extract.byte_ranges[number] = [(start, end)]
                     continue
-                chosen, edges = extract.chosen.tolist(), pages.byte_edges
-                extract.byte_ranges[number] = [(start, edges[0]), *((edges[n], edges[n + 1]) for n in chosen)]
-                extract.page_rows[number] = np.diff(pages.rows[extract.chosen]).ravel().tolist()
+                edges = pages.byte_edges
+                extract.byte_ranges[number] = [(start, edges[0])] + [
+                    (edges[n], edges[n + 1]) for n in extract.chosen
+                ]
+                extract.page_rows[number] = [row_edges[n + 1] - row_edges[n] for n in extract.chosen]
             extracts += alike.values()
         return extracts
 
     def _start_extract(self, group: int, pages: Pages | None, rows: Ints) -> _Extract:
         if pages is None:
             return _Extract(group, self.group_rows[group : group + 1], None, {}, {})
-        chosen = np.flatnonzero(ranges_touch(pages.rows[:, 0], pages.rows[:, 1], rows))
-        return _Extract(group, pages.rows[chosen], chosen, {}, {})
+        held = pages.rows
+        (chosen,) = ranges_touch(held[:, 0], held[:, 1], rows).nonzero()
+        return _Extract(group, held[chosen], chosen.tolist(), {}, {})
 
     def _is_joinable(self, number: int) -> bool:
         """Whether the fields of this one's column can be read apart, unlike those of a map."""
-        return _is_joinable(self.schema.field(self._paths[number][0]).type)
+        return len(path := self._path(number)) == 1 or _is_joinable(self.schema.field(path[0]).type)
 
     def _decode(self, extracts: list[_Extract]) -> Iterator[pa.Table]:
         """Each extract becomes a row group, whose other columns are empty."""
         fetched = iter(self._stored.read_ranges(_byte_ranges(extracts)))
         blocks, position, groups = [b"PAR1"], 4, []
         for extract in extracts:
-            chunks = [_new_chunk(0, 0, 0, 0, 0)] * len(self._paths)
-            for number, ranges in extract.byte_ranges.items():
-                (chunk,), own = self._chunks(extract.group, [number]), [next(fetched) for _ in ranges]
-                values = chunk.values
+            chunks = [_EMPTY_CHUNK] * self._column_count
+            numbers = list(extract.byte_ranges)
+            for number, chunk in zip(numbers, self._chunks(extract.group, numbers), strict=True):
+                own, values = list(islice(fetched, len(extract.byte_ranges[number]))), chunk.values
                 if number in extract.page_rows:
-                    values = self._count_values(number, own[1:], extract.page_rows[number], chunk.values)
+                    values = self._count_values(number, own[1:], extract.page_rows[number], values)
                 nbytes = sum(map(len, own))
                 chunks[number] = _new_chunk(chunk.physical, chunk.codec, values, position, nbytes)
                 blocks += own
                 position += nbytes
             groups.append(NewRowGroup(chunks=chunks, plain_bytes=0, rows=count_rows(extract.rows)))
-        data = b"".join([*blocks, self._footer.with_row_groups(groups)])
+        data = b"".join([*blocks, self._groups.footer.with_row_groups(groups)])
         del blocks, fetched
-        reader = self._open(pa.BufferReader(data), pre_buffer=False).reader
+        reader = self._open(pa.BufferReader(data))
         for number, (extract, group) in enumerate(zip(extracts, groups, strict=True)):
             table = reader.read_row_group(number, list(extract.byte_ranges), use_threads=False)
             if len(table) != group.rows:
@@ -215,7 +219,7 @@ class PagedSource(ParquetSource):
     def _count_values(self, number: int, pages: list[bytes], page_rows: list[int], most: int) -> int:
         """The index has no checksum, so it is held against the pages' own headers."""
         counts = [PageHeader.decode(page).values for page in pages]
-        is_flat = not self._file.metadata.schema.column(number).max_repetition_level
+        is_flat = not self._metadata.schema.column(number).max_repetition_level
         if sum(counts) > most or (is_flat and counts != page_rows) or any(map(int.__lt__, counts, page_rows)):
             raise OSError("its pages do not hold the rows that its page index says")
         return sum(counts)
@@ -238,7 +242,7 @@ class PagedSource(ParquetSource):
 
 
 def count_rows(rows: Ints) -> int:
-    return int((rows[:, 1] - rows[:, 0]).sum())
+    return int(rows[0, 1] - rows[0, 0] if len(rows) == 1 else (rows[:, 1] - rows[:, 0]).sum())
 
 
 def narrow_rows(rows: Ints, kept: np.ndarray) -> Ints:
@@ -267,6 +271,9 @@ def _new_chunk(physical: int, codec: int, values: int, start: int, nbytes: int) 
         path=[],
     )
     return NewChunk(file_offset=0, metadata=chunk)
+
+
+_EMPTY_CHUNK = _new_chunk(0, 0, 0, 0, 0)
 
 
 def _pick_rows(table: pa.Table, held: Ints, wanted: Ints) -> pa.Table:

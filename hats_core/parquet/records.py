@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from thrift.protocol.TBase import TBase
-from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
+from thrift.protocol.TCompactProtocol import TCompactProtocol, TCompactProtocolAccelerated
 from thrift.Thrift import TException, TType
 from thrift.transport.TTransport import TMemoryBuffer
+
+R = TypeVar("R", bound="Record")
 
 
 class Physical(IntEnum):
@@ -83,7 +86,7 @@ class Record(SimpleNamespace):
             if isinstance(field, _Field):
                 specs[field.number] = (field.number, field.kind, name, field.details, None)
                 setattr(cls, name, None)
-        cls.thrift_spec = tuple(map(specs.get, range(max(specs) + 1)))
+        cls.thrift_spec = tuple(map(specs.get, range(max(specs, default=0) + 1)))
 
     @classmethod
     def decode(cls, data: bytes, start: int = 0) -> Self:
@@ -91,6 +94,20 @@ class Record(SimpleNamespace):
         with Decoding(data, start) as protocol:
             record.read(protocol)
         return record
+
+    @classmethod
+    def decode_each(cls, pieces: Sequence[bytes]) -> list[Self]:
+        """The record that each piece begins with. Making a protocol costs more than reading one."""
+        records, start = [], 0
+        with Decoding(b"".join(pieces)) as protocol:
+            buffer = protocol.trans.cstringio_buf
+            for piece in pieces:
+                buffer.seek(start)
+                (record := cls()).read(protocol)
+                if buffer.tell() > (start := start + len(piece)):
+                    raise EOFError
+                records.append(record)
+        return records
 
     def encode(self) -> bytes:
         buffer = TMemoryBuffer()
@@ -139,6 +156,46 @@ class Chunk(Record):
     offset_index_bytes: int | None = _field(5, TType.I32)
     column_index_start: int | None = _field(6, TType.I64)
     column_index_bytes: int | None = _field(7, TType.I32)
+
+
+def decode_listed(kind: type[R], data: bytes, places: Sequence[int]) -> list[R]:
+    """Those in some ascending places, of the records that lie one after the other in `data`."""
+    found, passed = [], 0
+    for place in places:
+        with Decoding(data := pass_over(place - passed) + data) as protocol:
+            (record := kind()).read(protocol)
+            data = data[protocol.trans.cstringio_buf.tell() :]
+        found.append(record)
+        passed = place + 1
+    return found
+
+
+def measure_listed(data: bytes, count: int) -> int:
+    """The length of the first so many records of those that lie one after the other in `data`."""
+    if not count:
+        return 0
+    with Decoding((before := pass_over(count - 1)) + data) as protocol:
+        _Unread().read(protocol)
+        return protocol.trans.cstringio_buf.tell() - len(before)
+
+
+def pass_over(count: int) -> bytes:
+    """What to put before the records of a list, so that decoding gives the one after so many.
+
+    Thrift cannot seek in a list, but it passes quickly over a field that it does not know. This makes
+    the earlier records such a field of the wanted one: a list with the number 0, which no field has.
+    """
+    return list_head(count, 0)
+
+
+@lru_cache(maxsize=4096)
+def list_head(count: int, field: int) -> bytes:
+    """How a record begins whose first field is a list of so many records."""
+    protocol = TCompactProtocol(buffer := TMemoryBuffer())
+    protocol.writeStructBegin("")
+    protocol.writeFieldBegin("", TType.LIST, field)
+    protocol.writeListBegin(TType.STRUCT, count)
+    return buffer.getvalue()
 
 
 class ChunkPath(Record):
@@ -196,8 +253,8 @@ class PageHeader(Record):
         return (page and page.values) or 0
 
 
-class SchemaElement(Record):
-    children: int | None = _field(5, TType.I32)
+class _Unread(Record):
+    """Any record, to find where it ends."""
 
 
 class GroupSize(Record):

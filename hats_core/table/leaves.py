@@ -74,7 +74,9 @@ class LeafReader:
         self, source: ParquetSource, groups: Sequence[int] | None, columns: Sequence[str] | None = None
     ) -> pa.Table:
         """Some row groups of an open leaf, with the table's own types."""
-        return self._conformed(source.read(self.paths(source, columns), groups), columns, source)
+        return self._conformed(
+            source.read(self.paths(source, columns), groups, self.dictionaries), columns, source
+        )
 
     def read_rows(self, source: PagedSource, rows: Ints, columns: Sequence[str]) -> pa.Table:
         """Some ranges of the rows of an open leaf, from the pages that hold them."""
@@ -124,9 +126,13 @@ class LeafReader:
         if self.position_columns is None or KEY_COLUMN not in columns:
             return False
         if source.has_sound_keys is None:
-            _, is_bounded = bound_keys(source.statistics(KEY_COLUMN), KEY_ORDER, self._home(source))
-            source.has_sound_keys = bool(is_bounded.all())
+            source.has_sound_keys = self._has_sound_keys(source)
         return not source.has_sound_keys
+
+    def _has_sound_keys(self, source: ParquetSource) -> bool:
+        if source.is_own and source.value_type(KEY_COLUMN) == pa.int64():
+            return True
+        return bool(bound_keys(source.statistics(KEY_COLUMN), KEY_ORDER, self._home(source))[1].all())
 
     def _conformed(self, table: pa.Table, columns: Sequence[str] | None, source: ParquetSource) -> pa.Table:
         names = self.schema.names if columns is None else columns

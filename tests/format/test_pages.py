@@ -134,6 +134,18 @@ def test_what_we_write_has_small_pages_and_a_digest_of_them(tmp_path):
     assert digests[0] == digests[1] != digests[2]
 
 
+@pytest.mark.parametrize("width", [4, 15, 16, 200])  # Thrift counts up to 14 in a list's first byte
+def test_a_few_columns_of_a_wide_file_are_found_without_decoding_the_others(tmp_path, width):
+    table = pa.table({f"c{n}": np.arange(ROWS) * 1000 + n for n in range(width)})
+    pq.write_table(table, file := tmp_path / "leaf.parquet", max_rows_per_page=50, **SMALL)
+    for numbers in [[0], [width - 1], [1, 2], sorted({0, 14 % width, 15 % width, width - 1})]:
+        names = [f"c{n}" for n in numbers]
+        with PagedSource(Location.of(file)) as source:
+            assert source.read_rows(names, np.array([[755, 757]])) == table.select(names)[755:757]
+        with PagedSource(Location.of(file)) as source:
+            assert source.statistics(names[-1]).least.to_pylist() == table[names[-1]][::600].to_pylist()
+
+
 def test_an_index_that_puts_a_page_at_other_rows_is_noticed(tmp_path):
     file = tmp_path / "leaf.parquet"
     pq.write_table(pa.table({"x": np.arange(60)}), file, max_rows_per_page=20, **SMALL)

@@ -143,7 +143,8 @@ class _Pass:
         return pending
 
     def reduce_tile(self, task: Task) -> _Partial | None:
-        parts = self.merge_stream(self.add(visible_table(rows)) for rows in task.rows())
+        tables = (visible_table(rows) if task.request.keys else rows.table for rows in task.rows())
+        parts = self.merge_stream(map(self.add, tables))
         if len(parts) > 1:
             return self.merge(parts)
         return parts[0] if parts else None

@@ -24,6 +24,7 @@ from hats_core.table.leaves import LeafReader
 from hats_core.table.pruning import rows_that_may_pass
 
 _SMALL_BYTES = 8 << 20
+_MOST_KEPT = 0.75
 
 
 class Part(NamedTuple):
@@ -92,10 +93,10 @@ class PartChooser:
         if self.conditions and wanted.any() and not is_found:
             passing = rows_that_may_pass(self.conditions, source)
             wanted &= ranges_touch(blocks[:, 0], blocks[:, 1], passing)
-        paths, parts = self.reader.paths(source, self.columns), []
-        for group in np.flatnonzero(wanted).tolist():
-            block, nbytes = blocks[group : group + 1], source.group_bytes(group, paths)
-            start, end = spans[group].tolist()
+        groups, parts = np.flatnonzero(wanted).tolist(), []
+        sizes = source.group_bytes(self.reader.paths(source, self.columns), groups)
+        for group, nbytes in zip(groups, sizes, strict=True):
+            block, (start, end) = blocks[group : group + 1], spans[group].tolist()
             parts.append(Part(source, group, block, nbytes, start, end, block, nbytes))
         return parts
 
@@ -109,9 +110,12 @@ class PartChooser:
             for part, inside in zip(parts, is_inside, strict=True)
             if not inside or part.nbytes > 2 * block_bytes
         ]
-        # On a disk, reading a small row group's tested columns costs no more than judging its pages.
+        # On a disk, judging the pages of small row groups pays only if rows pass so seldom that the footer
+        # has ruled out some of those.
         is_judged = self.conditions and not (
-            source.location.is_local and len(parts) > 1 and all(part.nbytes < _SMALL_BYTES for part in parts)
+            source.location.is_local
+            and len(parts) > max(len(source.groups) * _MOST_KEPT, 1)
+            and all(part.nbytes < _SMALL_BYTES for part in parts)
         )
         if not (groups := [part.group for part in parts] if is_judged else by_keys):
             return parts

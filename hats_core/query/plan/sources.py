@@ -190,7 +190,7 @@ class Scan(Plan):
             with self.opened(self.tiles[len(self.tiles) // 2]) as (source, *_):
                 if source.rows:
                     paths = self.reader.paths(source, columns)
-                    return sum(source.group_bytes(group, paths) for group in source.groups) / source.rows
+                    return sum(source.group_bytes(paths, source.groups)) / source.rows
         return sum(map(typical_bytes, kinds))
 
     def narrowed(self, ranges: Ints) -> Plan:

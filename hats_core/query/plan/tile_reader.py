@@ -56,11 +56,13 @@ class TileReader:
         return self.reader.cell_column == (KEY_COLUMN, healpix.KEY_ORDER)
 
     @cached_property
+    def _wants_whole_tile(self) -> bool:
+        ranges, home = self.request.ranges, self.home
+        return home is not None and bool(ranges_hold(home.start, home.end, ranges))
+
+    @property
     def _skips_keys(self) -> bool:
-        request, home = self.request, self.home
-        if request.keys or not request.columns or home is None:
-            return False
-        return bool(ranges_hold(np.array([home.start]), np.array([home.end]), request.ranges)[0])
+        return not self.request.keys and bool(self.request.columns) and self._wants_whole_tile
 
     @cached_property
     def _key_columns(self) -> list[str]:
@@ -84,6 +86,14 @@ class TileReader:
         return [part for parts in each_file(sources[0].location, choose, sources) for part in parts]
 
     def read(self, sources: Sequence[PagedSource], workspace: Workspace) -> Iterator[Rows]:
+        if self._wants_whole_tile and len(sources) == 1 and not (self.conditions or self.request.shared):
+            (source,) = sources
+            nbytes = sum(source.group_bytes(self.reader.paths(source, self.columns), source.groups))
+            if self.columns and 0 < nbytes <= workspace.chunk_bytes:  # so there is nothing to choose
+                claim_memory(nbytes)
+                rows = self._rows(self.reader.read_groups(source, None, self.columns), source)
+                yield rows if self._skips_keys else rows.sorted()
+                return
         parts = self.choose_parts(sources, workspace.chunk_bytes)
         first_columns, share = self._choose_first_columns(parts)
         for stretch in batch_in_sky_order(parts, workspace.chunk_bytes / share):
@@ -108,7 +118,7 @@ class TileReader:
             return [], 1
         names, largest = list(dict.fromkeys(names)), max(parts, key=lambda part: part.nbytes)
         own, whole = (
-            largest.source.group_bytes(largest.group, self.reader.paths(largest.source, each))
+            sum(largest.source.group_bytes(self.reader.paths(largest.source, each), [largest.group]))
             for each in (names, self.columns)
         )
         share = max(own, 1) / max(whole, 1)
@@ -250,7 +260,7 @@ class TileReader:
         if source.has_page_index(part.group, paths) and not (
             part.is_whole_group and source.location.is_local
         ):
-            step = (last - first) * chunk_bytes // max(source.group_bytes(part.group, paths), 1)
+            step = (last - first) * chunk_bytes // max(*source.group_bytes(paths, [part.group]), 1)
             edges = range(part.rows[0, 0], part.rows[-1, 1], step := max(step, _LEAST_SLICE_ROWS))
             slices = (intersect(np.array([[edge, edge + step]]), part.rows) for edge in edges)
             yield from (self.reader.read_rows(source, rows, columns) for rows in slices if len(rows))
@@ -269,7 +279,7 @@ class TileReader:
         """Each row's key, inside the tile. One with no position counts as the tile's first."""
         first = self.home.start if self.home else 0
         if self._skips_keys:
-            return np.full(len(table), first)
+            return np.broadcast_to(first, len(table))
         if self._has_keys and table[KEY_COLUMN].null_count:
             keys = to_numpy(table[KEY_COLUMN].fill_null(first)).astype(np.int64)
         elif self._has_keys or (self.reader.cell_column and not self.reader.position_columns):

@@ -19,7 +19,7 @@ from hats_core.convert.frames import to_numpy_frame
 from hats_core.convert.stated_frames import StatedFrame
 from hats_core.errors import DataError, require_columns
 from hats_core.format import layout
-from hats_core.parquet.reader import ParquetSource
+from hats_core.parquet.reader import READER_OPTIONS, ParquetSource
 from hats_core.parquet.records import Physical
 from hats_core.parquet.voparquet import CONTENT_KEY
 from hats_core.sky.healpix import KEY_COLUMN
@@ -51,12 +51,17 @@ class _Opened(ParquetSource):
     """An input file, opened with a reader's own options for `pyarrow.parquet.ParquetFile`."""
 
     def __init__(self, location: Location, info: FileInfo, options: Mapping[str, Any]) -> None:
-        super().__init__(location, size=info.size, fault=DataError, options={UNIT_OPTION: "us", **options})
+        self._options = {UNIT_OPTION: "us", **options}
+        super().__init__(location, size=info.size, fault=DataError)
+
+    def _open(self, source: pa.NativeFile | None = None, **options: Any) -> pq.ParquetReader:
+        source = self._stored.as_arrow() if source is None else source
+        return pq.ParquetFile(source, **{**READER_OPTIONS, **options, **self._options}).reader
 
     @property
     def int96_columns(self) -> list[str]:
         """Those that are, or hold, INT96 timestamps."""
-        kinds = (self._file.schema.column(number).physical_type for number in range(len(self._paths)))
+        kinds = (self._metadata.schema.column(number).physical_type for number in range(len(self._paths)))
         return sorted({path[0] for path, kind in zip(self._paths, kinds, strict=True) if kind == "INT96"})
 
     def text_bytes(self, groups: range, columns: Sequence[str] | None) -> float:
@@ -71,8 +76,10 @@ class _Opened(ParquetSource):
         if not names:
             return 0
         with suppress(pa.ArrowException, OSError):  # the reading that follows says what is wrong
-            file = self._open(metadata=self._file.metadata, pre_buffer=False, buffer_size=PEEK_BYTES)
-            for batch in file.iter_batches(_ROWS_PROBED, groups, names, use_threads=False):
+            reader = self._open(metadata=self._metadata, buffer_size=PEEK_BYTES)
+            for batch in reader.iter_batches(
+                _ROWS_PROBED, groups, self._list_numbers(names), use_threads=False
+            ):
                 return sum(each.cast(unencoded_type(each.type)).nbytes for each in batch.columns) / len(batch)
         return 0
 
@@ -183,9 +190,7 @@ def inspect_parquet(
             schema = file.read(columns, []).schema
         counts = [file.metadata.row_group(group).num_rows for group in file.groups]
         sampled = file.groups[:: max(len(counts) // 4, 1)]
-        row_bytes = sum(file.group_bytes(g, columns) for g in sampled) / max(
-            sum(counts[g] for g in sampled), 1
-        )
+        row_bytes = sum(file.group_bytes(columns, sampled)) / max(sum(counts[g] for g in sampled), 1)
     schema, frames = read_footer_meanings(schema.append(index.field) if index else schema, footer)
     return ParquetInput(
         location=location,
