@@ -81,8 +81,8 @@ class _Folder:
 
     def find(self, path: str) -> Location | None:
         root = self.stored.location
-        if not self.current:
-            return self._find_unrecorded(path)
+        if not self.current:  # an old head tells a reader which members another program left behind
+            return root / path if path == layout.HEAD else self._find_unrecorded(path)
         if not path.startswith(f"{layout.VERSIONS}/"):
             return self.current.files.get(path)
         # A record holds no row. A manifest holds least and greatest values, and so counts as rows.

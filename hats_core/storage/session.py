@@ -31,6 +31,8 @@ class Session:
         self.has_several_servers = False
         #: Whether each reply gives a new version, so that versions say nothing.
         self.has_no_versions = False
+        #: Whether a server has answered with a range.
+        self.has_ranges = False
         #: Whether the store has been seen to refuse writes whose conditions are false.
         self.has_conditional_writes = False
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from hats_core.versions.stored_file import is_same_file
 #: A web server cannot be listed, so it is asked about so many of the files.
 WEB_SAMPLE = 6
 _FILES_WORTH_A_LISTING = 64
+_MOST_FOOTER_BYTES = 8 << 10  # a connection sends so many without waiting for the receiver
 
 
 def find_files(location: Location, paths: Sequence[str], is_most: bool = False) -> dict[str, FileInfo]:
@@ -36,6 +39,16 @@ def find_files(location: Location, paths: Sequence[str], is_most: bool = False) 
     return {path: info for path, info in found if info}
 
 
+def _seems_unchanged(folder: Location, entry: Entry) -> bool:
+    """By its footer's digest if that comes as fast as its size, and otherwise by its size."""
+    file, record = folder / entry.path, entry.record
+    if record.footer_bytes <= _MOST_FOOTER_BYTES and folder.session and folder.session.has_ranges:
+        return is_same_file(file, record)
+    with suppress(*ABSENT):
+        return file.info().size == record.size
+    return False
+
+
 @dataclass(frozen=True, eq=False)
 class LeafChecker:
     location: Location
@@ -50,14 +63,13 @@ class LeafChecker:
         )
 
     def is_sample_unchanged(self, sample: Sequence[Entry]) -> bool:
-        """For a web server, by the files' sizes. One that differs puts all the others in doubt."""
-        sizes = {each.path: each.record.size for each in sample if (each.path, None) not in self._confirmed}
+        """For a web server. One file that differs puts all the others in doubt."""
+        doubted = [each for each in sample if (each.path, None) not in self._confirmed]
         for place in (self.location, self.location.past_caches()):
-            for path, info in find_files(place, list(sizes)).items():
-                if info.size == sizes[path]:
-                    self._confirmed.add((path, None))
-                    del sizes[path]
-        return not (sizes and self.pin.is_current())
+            agree = list(each_file(place, partial(_seems_unchanged, place), doubted))
+            self._confirmed.update((each.path, None) for each in compress(doubted, agree))
+            doubted = [each for each, does in zip(doubted, agree, strict=True) if not does]
+        return not (doubted and self.pin.is_current())
 
     def _check_each(self, entries: Sequence[Entry], present: Mapping[str, FileInfo]) -> Mask:
         def is_same(entry: Entry) -> bool:

@@ -1,22 +1,27 @@
 """Tell whether a margin or an index was made from the rows that a table has.
 
-A collection's changes keep its own members true. One that lies elsewhere is left behind by them.
+Our changes keep a collection's own members true. Those of other programs leave them behind, and so do ours
+one that lies elsewhere.
 """
 
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
+
+import numpy as np
 
 from hats_core.errors import HatsWarning
-from hats_core.format import layout
 from hats_core.format.properties import Properties
+from hats_core.sky.pixels import Tiles
 from hats_core.table.collection import StoredCollection
 from hats_core.table.contents import RecordedContents
-from hats_core.table.opening import RecordedVersion
+from hats_core.table.opening import PlainVersion, RecordedVersion
 from hats_core.table.table import StoredTable
-from hats_core.versions.history import UNUSABLE, History
+from hats_core.versions.freshness import is_as_recorded
+from hats_core.versions.history import History
+from hats_core.versions.members import Table, is_dated_before, parse_time, seems_older, was_changed_on_disk
+from hats_core.versions.snapshot import REWRITE_SAMPLE, Snapshot, spread_sample
 
 _MOST_RECORDS = 50
 
@@ -34,7 +39,7 @@ def is_usable(member: StoredTable, primary: StoredTable) -> bool:
         return True
     warnings.warn(
         f"The {member.kind} {member.location} is not used, since {reason}. The result is complete without "
-        "it, but slower. Build it again with --overwrite, or keep it in a collection.",
+        "it, but slower. Build it again with --overwrite. In a collection, our changes then keep it true.",
         HatsWarning,
         stacklevel=2,
     )
@@ -43,8 +48,13 @@ def is_usable(member: StoredTable, primary: StoredTable) -> bool:
 
 def find_staleness(member: StoredTable, primary: StoredTable) -> str | None:
     """Why a member may not hold for a table's rows; None if it does."""
+    if has_changed_leaves(primary, in_sample=True):
+        return f"another program has rewritten leaves of {primary.location}"
     if _are_of_one_collection(member, primary):
-        return None
+        is_behind = _is_left_behind(member, primary)
+        return f"another program may have changed {primary.location} after it was made" if is_behind else None
+    if _is_marked_outdated(member):
+        return "another program may have changed its collection after it was made"
     stated, found = _stated_source(member), describe_source(primary)
     other = f"it was made from other rows, or for other tiles, than {primary.location} has"
     if stated.primary_content and found.primary_content:
@@ -59,6 +69,58 @@ def find_staleness(member: StoredTable, primary: StoredTable) -> str | None:
     else:
         is_later = not _is_dated_before(member, primary) and not _was_changed_on_disk(primary, member)
     return None if is_later else f"{primary.location} may have changed after it was made"
+
+
+def outdated_members(stored: StoredTable | StoredCollection) -> list[str]:
+    """The folders of a collection's own members that another program has left behind."""
+    if isinstance(stored.opened, RecordedVersion):
+        return list(stored.opened.snapshot.record.outdated)
+    if not isinstance(stored, StoredCollection):
+        return []
+    members = (*stored.margins, *stored.indexes.values())
+    own = (each for each in members if _are_of_one_collection(each, stored.main))
+    return [each.location.name for each in own if _is_left_behind(each, stored.main)]
+
+
+def has_changed_leaves(table: StoredTable, *, in_sample: bool = False) -> bool:
+    """Whether any leaf on a disk differs from the table's record. Elsewhere that would take more requests.
+
+    Unless one `in_sample` does, a reader takes no other program's leaf for the table's, and raises instead.
+    """
+    if not (isinstance(contents := table.contents, RecordedContents) and table.location.is_local):
+        return False
+    tiles, manifest = contents.tiles, contents.manifest
+    if in_sample:
+        sample = manifest.entries(np.array(spread_sample(len(manifest), REWRITE_SAMPLE), int))
+        tiles = Tiles.of(filter(None, {entry.pixel for entry in sample}))
+    return bool(len(tiles)) and contents.tile_rows(tiles) is None
+
+
+def _is_marked_outdated(member: StoredTable) -> bool:
+    if not isinstance(member.opened, RecordedVersion):
+        return False
+    snapshot = member.opened.snapshot
+    return (
+        bool(snapshot.record.outdated) and snapshot.find_folder(member.location) in snapshot.record.outdated
+    )
+
+
+def _is_left_behind(member: StoredTable, primary: StoredTable) -> bool:
+    """For two tables of one collection. With no record of this state, the last that has one tells."""
+    if not isinstance(opened := primary.opened, PlainVersion):
+        return _is_marked_outdated(member)
+    table, main = _as_table(member), _as_table(primary)
+    if opened.version == 1 or (head := History(opened.root).read_head()) is None:
+        return seems_older(table, main)
+    last = Snapshot(opened.root, head)
+    folder, main_folder = last.find_folder(member.location), last.find_folder(primary.location)
+    if not (folder and main_folder) or table.is_rebuilt_since(last.properties(folder)):
+        return table.is_ours or seems_older(table, main)
+    return folder in head.outdated or not (is_as_recorded(last, main_folder) and is_as_recorded(last, folder))
+
+
+def _as_table(table: StoredTable) -> Table:
+    return Table(table.location, table.properties)
 
 
 def _stated_source(member: StoredTable) -> Properties:
@@ -91,15 +153,15 @@ def _follows_last_change(member: StoredTable, primary: StoredTable, opened: Reco
         return False
     if unchanged[-1].version == 1:
         return not _is_dated_before(member, primary)
-    made, changed = _made_at(member), _parse_time(unchanged[-1].time)
+    made, changed = _made_at(member), parse_time(unchanged[-1].time)
     return made is not None and changed is not None and made > changed
 
 
 def _made_at(member: StoredTable) -> datetime | None:
     """No later than the truth: the properties give only the minute."""
     if isinstance(member.opened, RecordedVersion) and member.version == 1:
-        return _parse_time(member.opened.snapshot.record.time)
-    return _parse_time(member.properties.creation_date)
+        return parse_time(member.opened.snapshot.record.time)
+    return parse_time(member.properties.creation_date)
 
 
 def _is_dated_before(member: StoredTable, primary: StoredTable) -> bool:
@@ -107,30 +169,10 @@ def _is_dated_before(member: StoredTable, primary: StoredTable) -> bool:
         times = [each.snapshot.record.time for each in (member.opened, primary.opened) if each.version == 1]
         if len(times) == 2 and times[0] < times[1]:
             return True
-    made, born = (_parse_time(each.properties.creation_date) for each in (member, primary))
-    return made is not None and born is not None and made < born
+    return is_dated_before(_as_table(member), _as_table(primary))
 
 
 def _was_changed_on_disk(primary: StoredTable, member: StoredTable) -> bool:
-    """Whether a table with no versions has folders from before the member, and a tile list from after it.
-
-    A copy gives all of a table's files new times, so those alone prove nothing.
-    """
-    if primary.opened is None or isinstance(primary.opened, RecordedVersion):
-        return False
-    if not (primary.location.is_local and member.location.is_local):
-        return False
-    dataset = primary.location / layout.DATASET
-    with suppress(*UNUSABLE):
-        made = int((member.location / layout.COMMON_METADATA).info().version)
-        listed = int((primary.location / layout.PARTITION_INFO).info().version)
-        folders = (dataset / name for name in dataset.children() if name.startswith(layout.ORDER_COLUMN))
-        return made < listed and any(int(folder.info().version) < made for folder in folders)
-    return False
-
-
-def _parse_time(text: str | None) -> datetime | None:
-    with suppress(ValueError):
-        found = datetime.fromisoformat((text or "").removesuffix("UTC"))
-        return found if found.tzinfo else found.replace(tzinfo=UTC)
-    return None
+    """For a table with no versions."""
+    is_plain = isinstance(primary.opened, PlainVersion)
+    return is_plain and was_changed_on_disk(_as_table(primary), _as_table(member))

@@ -17,6 +17,7 @@ from hats_core.versions.durability import sync_files, sync_folders
 from hats_core.versions.history import History
 from hats_core.versions.identities import UNREADABLE
 from hats_core.versions.inventory import Inventory
+from hats_core.versions.members import find_outdated
 from hats_core.versions.record import (
     FIRST_COMMAND,
     FOREIGN_COMMAND,
@@ -87,7 +88,9 @@ class Base:
         number = self._last_recorded + 1
         step, time = describe_unrecorded(number, Properties.from_bytes(found.folders[""].properties.encode()))
         record = VersionRecord(number, time or time_now(), found.rows, found.folders, found.files, (step,))
-        return StagedSnapshot(self.root, replace(record, catalog_id=self.catalog_id, role=self.role))
+        outdated = tuple(sorted(find_outdated(StagedSnapshot(self.root, record), self.head)))
+        record = replace(record, catalog_id=self.catalog_id, role=self.role, outdated=outdated)
+        return StagedSnapshot(self.root, record)
 
     def record(self) -> None:
         """Make the base a version, unless it is one. Its readers then follow the files that are displaced."""

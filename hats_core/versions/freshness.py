@@ -68,6 +68,17 @@ def _load(snapshot: Snapshot, folder: str, fetcher: Fetcher, root: Location) -> 
     return {path: mark for path, mark in marks.items() if not _has(snapshot.record, path, mark)}
 
 
+def is_as_recorded(snapshot: Snapshot, folder: str) -> bool:
+    """Whether one table shows no other program's work, by the files that opening a catalog checks."""
+    root, record = snapshot.root, snapshot.record
+    names = (record.folders[folder].properties_file, layout.PARTITION_INFO, layout.COMMON_METADATA)
+    paths, metadata = [layout.join(folder, name) for name in names], layout.join(folder, layout.METADATA)
+    (fetcher := Fetcher()).begin(root / path for path in paths)
+    return _has(record, metadata, _find_size(root / metadata, record.files.get(metadata))) and all(
+        _has(record, path, _find_digest(root / path, record.files.get(path), fetcher)) for path in paths
+    )
+
+
 def _has(record: VersionRecord, path: str, mark: str | int | None) -> bool:
     file = record.files.get(path)
     return mark in (file.digest, file.size) if file else mark is None

@@ -141,6 +141,8 @@ class VersionRecord:
     catalog_id: str | None = None  #: the same in all versions of a catalog and of its mirrors
     role: str | None = None  #: `MIRROR` or `RELEASE`; None for a catalog that takes changes
     skipped: int = 0  #: how many numbers before this one were never used, as in a mirror
+    #: The folders of the margins and indexes that another program's change may have left untrue.
+    outdated: tuple[str, ...] = ()
 
     @property
     def summary(self) -> Version:
@@ -198,6 +200,7 @@ class VersionRecord:
             catalog_id,
             role,
             max(int(values.get("skipped", 0)), 0),
+            tuple(map(str, values.get("outdated", ()))),
         )
 
 

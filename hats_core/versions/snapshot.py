@@ -26,7 +26,7 @@ from hats_core.versions.stored_file import GONE, Opened, StoredFile, is_same_fil
 
 #: A file with no footer and of more bytes than this, such as a sky map, is not read whole to identify it.
 MOST_HASHED_BYTES = 4 << 20
-_REWRITE_SAMPLE = 8
+REWRITE_SAMPLE = 8
 
 
 def spread_sample(count: int, most: int) -> list[int]:
@@ -178,7 +178,7 @@ class VersionPin:
                 return False
 
             if manifest := snapshot.manifest(folder):
-                sample = list(manifest.entries(np.array(spread_sample(len(manifest), _REWRITE_SAMPLE), int)))
+                sample = list(manifest.entries(np.array(spread_sample(len(manifest), REWRITE_SAMPLE), int)))
                 if 2 * sum(each_file(self.root, is_replaced, sample)) > len(sample):
                     self._rewritten.add(folder)
         return folder in self._rewritten

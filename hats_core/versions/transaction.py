@@ -174,8 +174,13 @@ class Transaction:
     def _written(self) -> set[str]:
         return {layout.join(name, path) for name, each in self._destinations.items() for path in each.written}
 
-    def end_step(self, step: VersionStep, removed: Iterable[str] = ()) -> None:
-        """Take what the running step wrote and removed into the state. With neither, it changed nothing."""
+    def end_step(
+        self, step: VersionStep, removed: Iterable[str] = (), outdated: Iterable[str] | None = None
+    ) -> None:
+        """Take what the running step wrote and removed into the state. With neither, it changed nothing.
+
+        Members stay `outdated` until they are built again, unless the step brings a list of its own.
+        """
         written, destinations = self._written(), self._destinations.items()
         self._destinations = {}
         self._steps.append(step)
@@ -211,9 +216,13 @@ class Transaction:
         if not after.run():
             raise CatalogError(f"The job wrote no readable properties for {self.root}. Check its settings.")
         record = VersionRecord(max(self.base.version, 1), "", after.rows, after.folders, after.files)
+        if outdated is None:
+            built = {name for name, each in destinations if each.manifest}
+            outdated = set(before.record.outdated if before else ()) - built
+        outdated = tuple(sorted(after.folders.keys() & outdated))
         self._state = StagedSnapshot(
             self.root,
-            replace(record, catalog_id=self.lineage.catalog_id),
+            replace(record, catalog_id=self.lineage.catalog_id, outdated=outdated),
             step_folders=tuple(self._staged.step_folders),
             places={path: file.location for path, file in self._staged.files.items() if path in after.files},
         )

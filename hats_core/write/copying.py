@@ -14,6 +14,7 @@ from hats_core.format import layout
 from hats_core.format.file_record import digest_bytes
 from hats_core.storage import Location, PathLike, StorageOptions, route_options
 from hats_core.table import StoredCollection, StoredTable, open_stored
+from hats_core.table.members import outdated_members
 from hats_core.table.opening import RecordedVersion, find_root
 from hats_core.table.originals import check_members, list_originals
 from hats_core.versions.copying import Copy, Remade
@@ -183,7 +184,15 @@ class _Request:
         self.moved += copy.moved
         if snapshot is None:
             self._check_unchanged()
-        return Outcome(removed, None, step.command, step.counts, step.inputs, step.details)
+        return Outcome(
+            removed,
+            None,
+            step.command,
+            step.counts,
+            step.inputs,
+            step.details,
+            outdated=outdated_members(stored),
+        )
 
     def _with_plain_leaves(self, job: Job) -> tuple[dict[str, Original], Remade]:
         stored, tables = self.stored, []

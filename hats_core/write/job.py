@@ -95,6 +95,7 @@ class Outcome:
     inputs: Sequence[str] = ()  #: the names of the files that it read, for the history
     details: Mapping[str, Any] = field(default_factory=dict)  #: other facts for the history, as JSON values
     tagged: int | None = None  #: the version whose tag it edited
+    outdated: Iterable[str] | None = None  #: if it brings a whole state, the members that are untrue in that
 
 
 @dataclass
@@ -309,7 +310,7 @@ def _run_step(job: Job, step: Step) -> dict[str, Any]:
     counts |= {"input_files": len(outcome.inputs)} if len(outcome.inputs) > len(names) else {}
     with job.timed("publish"):
         job.transaction.end_step(
-            VersionStep(outcome.command, counts, names, outcome.details), outcome.removed
+            VersionStep(outcome.command, counts, names, outcome.details), outcome.removed, outcome.outdated
         )
     return asdict(outcome.counts or _count_rows(job)) | {"tagged_version": outcome.tagged}
 

@@ -73,7 +73,9 @@ def rollback_step(version: int | str) -> Step:
 def _roll_back(version: int | str, job: Job) -> Outcome:
     target = job.transaction.find_version(version)
     removed = stage_rollback(job.transaction, target)
-    return Outcome(removed, None, "rollback", {"restored_version": target.version})
+    return Outcome(
+        removed, None, "rollback", {"restored_version": target.version}, outdated=target.record.outdated
+    )
 
 
 def tag(

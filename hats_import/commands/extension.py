@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hats_core import checks
 from hats_core.convert.columns import column_paths
-from hats_core.errors import ArgumentError, HatsWarning, listed, require_columns
+from hats_core.errors import ArgumentError, CatalogError, HatsWarning, listed, require_columns
 from hats_core.execution.checkpoints import TaskOutputs
 from hats_core.execution.digest import digest
 from hats_core.format import layout
@@ -25,6 +25,7 @@ from hats_core.storage import Location
 from hats_core.table import StoredCollection, StoredTable, open_stored
 from hats_core.table.finish import write_properties
 from hats_core.table.index import index_parts
+from hats_core.table.members import find_staleness
 from hats_core.write.collection import CollectionOutput
 from hats_core.write.job import Job, Outcome, RowCounts
 from hats_core.write.member import Primary
@@ -123,6 +124,9 @@ def build_extension(job: Job, spec: ExtensionSpec) -> Outcome:
     stored = open_stored(spec.source.location)
     collection = stored if isinstance(stored, StoredCollection) else None
     table = stored.main if isinstance(stored, StoredCollection) else stored
+    for member in (*collection.margins, *collection.indexes.values()) if collection else ():
+        if reason := find_staleness(member, table):
+            raise CatalogError(f"{member.location} cannot be split, since {reason}. Build it again.")
     core, extension = _sides(table, spec)
     root = job.transaction.claim(overwrite=spec.table.overwrite)
     if collection and collection.properties.extensions:

@@ -1,5 +1,6 @@
 """The HATS files are served, and nothing else. Each request sees the catalog as it is then."""
 
+import json
 import shutil
 
 import pyarrow.parquet as pq
@@ -7,8 +8,10 @@ import pytest
 
 import hats_core
 from hats_import.cli import main
-from tests.service.client import error_of, table_of
-from tests.support.catalogs import imported, snapshot
+from tests.service.client import error_of, final_phase, submit, table_of
+from tests.support import archive
+from tests.support.catalogs import collected, imported, snapshot
+from tests.support.living import ids_of
 from tests.support.surveys import survey
 
 
@@ -119,3 +122,45 @@ def test_a_change_is_seen_at_once_and_only_tagged_versions_keep_their_rows(servi
     assert "could not read" in message and str(folder) not in message
     shutil.rmtree(root)
     assert "no table 'nightly'" in error_of(service.query("SELECT 1 FROM nightly"))
+
+
+def test_a_client_sets_aside_an_index_that_another_program_left_behind(service, folder, tmp_path):
+    root = collected(survey(20), folder / "behind", margins=())
+    shutil.rmtree(root / "behind")
+    shutil.copytree(imported(survey(30), tmp_path / "behind"), root / "behind")
+    shutil.rmtree(root / "behind/_versions")
+    with pytest.warns(hats_core.HatsWarning, match="is not used"):
+        assert len(hats_core.open_catalog(f"{service.url}/hats/behind").id_search({"id": 25}).to_arrow()) == 1
+    shutil.rmtree(root)
+
+
+def test_catalogs_are_served_from_a_store(s3, folder, tmp_path):
+    bucket, near = s3.new_bucket(), hats_core.open_catalog(folder / "gaia")
+    s3.set_contents(bucket, {f"all/gaia/{path}": data for path, data in snapshot(folder / "gaia").items()})
+    with archive.served(f"{bucket}/all", "--storage-options", json.dumps(s3.options)) as service:
+        rows = table_of(service.query("SELECT id FROM gaia WHERE DISTANCE(ra, dec, 200, -41.8) < 0.4"))
+        assert sorted(rows["id"]) == ids_of(near.cone_search(200, -41.8, 1440)) != []
+        cone = table_of(service.get("/scs/gaia", {"RA": 200, "DEC": -41.8, "SR": 0.4}))
+        assert len(cone) == len(rows)
+        job = submit(service, "SELECT COUNT(*) FROM gaia WHERE mag < 15", PHASE="RUN")
+        assert final_phase(service, job) == "COMPLETED"
+        assert table_of(service.get(f"{job}/results/result"))[0][0] == len(ids_of(near.query("mag < 15")))
+        far = hats_core.open_catalog(f"{service.url}/hats/gaia")
+        assert ids_of(far.id_search({"id": 7})) == [7]
+
+        new = imported(survey(20, spots=((40, 20, 1),), halo=0), tmp_path / "new")
+        hats_core.copy_catalog(new, f"{bucket}/all/new", working_copy=True, storage_options=s3.options)
+        options = ["--storage-options", json.dumps(s3.options), "--quiet"]
+        for last in (0, 5):
+            assert main(["delete", f"{bucket}/all/new", "--where", f"id < {last}", *options]) == 0
+            assert table_of(service.query("SELECT COUNT(*) FROM new"))[0][0] == 20 - last
+            assert ids_of(hats_core.open_catalog(f"{service.url}/hats/new")) == list(range(last, 20))
+        pages = [service.get(path) for path in ("/", "/tap/tables", "/tap/examples", "/moc/gaia")]
+        assert {page.status for page in pages} == {200}
+        assert service.get("/hats/gaia/absent").status == service.get("/hats/none/properties").status == 404
+
+        s3.fault = lambda request: 403 if "Npix" in request.path else None
+        pages.append(service.query("SELECT MAX(mag + 1) FROM gaia"))
+        assert "could not read" in error_of(pages[-1], 500)
+        private = (s3.SECRET, s3.KEY, s3.endpoint, bucket)
+        assert not [text for text in private for page in pages if text.encode() in page.data]

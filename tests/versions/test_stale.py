@@ -121,7 +121,24 @@ def test_skipped_leaves_are_checked_in_the_round_that_fetches_the_first_footer(b
     with counted_rounds(web) as rounds:
         assert len(query.to_arrow()) == 1
     assert len(set(rounds[0])) == 7 and len({path for later in rounds[1:] for path in later}) <= 1
-    assert len({request.headers["Range"] for request in web.fetches()}) == len(web.fetches())
+    assert len({(each.path, each.headers["Range"]) for each in web.fetches()}) == len(web.fetches())
+
+
+def test_a_rewrite_of_the_same_size_is_seen_from_afar(web):
+    path = imported(ROWS, web.folder / "sky", pixel_threshold=200)
+    leaves = sorted(path.rglob("Npix=*"))
+    for leaf in leaves:
+        pq.write_table(pq.ParquetFile(leaf).read(), leaf, compression="none", use_dictionary=False)
+    hats_core.set_metadata(path, {"obs_title": "As another program wrote it"})
+    for leaf in leaves:
+        table, size = pq.ParquetFile(leaf).read(), leaf.stat().st_size
+        bright = table.set_column(table.column_names.index("mag"), "mag", pc.negate(table["mag"]))
+        pq.write_table(bright, leaf, compression="none", use_dictionary=False)
+        assert leaf.stat().st_size == size
+    assert (
+        len(hats_core.open_catalog(f"{web.url}/sky").query("mag < 0").to_arrow())
+        == pc.sum(pc.greater(ROWS["mag"], 0)).as_py()
+    )
 
 
 def ask_with_members(folder, **options):

@@ -21,12 +21,14 @@ from hats_core.keys import check_key_type, find_keys, plain_type
 from hats_core.query.plan.base import SOME_ROWS, WHOLE_TILES, Request, Traits
 from hats_core.query.plan.chain import RowStep
 from hats_core.query.plan.rows import Rows
+from hats_core.query.plan.sources import Scan
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.healpix import KEY_COLUMN
 from hats_core.sky.pixels import Tiles, merge_ranges
 from hats_core.sky.ranges import around_keys, intersect
 from hats_core.table import StoredTable
 from hats_core.table.index import look_up
+from hats_core.table.members import has_changed_leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,11 @@ class Lookup(RowStep):
     def sky(self) -> Ints:
         ranges = self.child.cover
         for column, index in self.indexes.items() if self.shape.placed else ():
-            ranges = intersect(_places(index, self.values[column]), ranges)
+            entries = look_up(index, self.values[column], _place_columns(index))
+            is_complete = len(entries[index.properties.index_column].unique()) >= len(self.values[column])
+            # A value that the index lacks leads to no leaf, whose reading would show another program's work.
+            if is_complete or not (isinstance(scan := self.source, Scan) and has_changed_leaves(scan.table)):
+                ranges = intersect(_places(index, entries), ranges)
         return ranges if self.fine else merge_ranges(self.child.tiles_in(ranges).ranges)
 
     @property
@@ -93,9 +99,8 @@ def _place_columns(index: StoredTable) -> list[str]:
     return [name for name in (KEY_COLUMN, ORDER_COLUMN, PIXEL_COLUMN) if name in index.schema.names]
 
 
-def _places(index: StoredTable, values: pa.Array) -> Ints:
-    """Ranges that hold the rows with these values: their own keys if the index has them, else their tiles."""
-    entries = look_up(index, values, _place_columns(index))
+def _places(index: StoredTable, entries: pa.Table) -> Ints:
+    """Ranges that hold the rows of these entries: their own keys if the index has them, else their tiles."""
     names = entries.column_names
     if KEY_COLUMN in names and not entries[KEY_COLUMN].null_count:
         return around_keys(np.sort(to_numpy(entries[KEY_COLUMN]).astype(np.int64)), 0)

@@ -172,6 +172,7 @@ class WebBackend:
         wanted = f"bytes={start}" if end is None else f"bytes={start}-{end - 1}"
         with self._request("GET", {"Range": wanted}) as reply:
             if reply.status == 206:
+                self._session.has_ranges = True
                 part = self._read_partial(reply, start, end, held)
             elif reply.status in _NO_RANGES:
                 part = self._read_refusal(reply, start, held)

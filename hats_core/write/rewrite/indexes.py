@@ -80,10 +80,11 @@ class IndexRewrite:
     schema_change: SchemaChange | None
 
     @cached_property
-    def _is_altered(self) -> bool:
-        """Whether one of its columns changes its name or type, or goes. It is then built anew."""
+    def _is_built_anew(self) -> bool:
+        """Whether it is outdated, or one of its columns changes its name or type, or goes."""
         old, change = stored_layout(self.table.stored), self.schema_change
-        return change is not None and not all(map(change.leaves_alone, (old.column, *old.extras)))
+        is_altered = change is not None and not all(map(change.leaves_alone, (old.column, *old.extras)))
+        return is_altered or self.table.is_outdated
 
     @cached_property
     def _build(self) -> IndexBuild:
@@ -105,7 +106,7 @@ class IndexRewrite:
         is_patched = any(
             f"{path}.".startswith(f"{name}.") for path in paths for name in self.changes.patched_columns
         )
-        return Tiles.of([]) if is_patched or self._is_altered else self.changes.only_patched
+        return Tiles.of([]) if is_patched or self._is_built_anew else self.changes.only_patched
 
     @cached_property
     def _stale(self) -> Tiles:
@@ -116,7 +117,7 @@ class IndexRewrite:
         is_ours = self._is_bounded and self.table.stored.schema.equals(feed.stored_schema)
         return (
             is_ours
-            and not (self.compacts or self._is_altered)
+            and not (self.compacts or self._is_built_anew)
             and len(self._stale) <= _MOST_STALE_SHARE * len(self.changes.before.tiles)
         )
 
@@ -126,9 +127,11 @@ class IndexRewrite:
         return PartialFeed(feed.ordering, feed, without(self.changes.partition.tiles, self._current))
 
     def write(self, primary: Primary, runs: list[SortedRun]) -> TableChange:
-        if self._is_altered:
-            return self._build.write(primary, runs, self._removed(self._parts))
         feed = self._build.feed(primary)
+        if self._is_built_anew:
+            stage, changes = f"entries {self.table.stored.location.name}", self.changes
+            (kept,) = feed_from_leaves(self.table.job, stage, changes.before, [feed], changes.kept)
+            return self._build.write(primary, [*kept, *runs], self._removed(self._parts))
         bounds = [self._bounds(feed, part) for part in self._parts] if self._is_bounded else []
         if not runs and not len(self._stale) and not (self.compacts and _overlap(bounds)):
             return self.table.unchanged

@@ -23,7 +23,7 @@ from hats_core.write.keyed_rows import POSITION, KeyedRows, KeyFeed
 from hats_core.write.patches import AddDetections
 from hats_core.write.rewrite.edits import RowEdits
 from hats_core.write.rewrite.removal import Removal, select_tiles
-from hats_core.write.rewrite.target import RewriteTarget
+from hats_core.write.rewrite.target import RewriteTarget, is_outdated
 from hats_core.write.stream import Feed, Sink, stream_tiles
 from hats_core.write.tiles import feed_from_runs
 from hats_core.write.unique import KeyCheck
@@ -102,6 +102,8 @@ def find_tiles(job: Job, target: RewriteTarget, wanted: KeyedRows, keys: pa.Arra
         for path, own in zip(key.paths, values, strict=True):
             # A mere part of a key, such as a band, could lead to most of an index's entries.
             index = target.indexes.get(path) if (path,) in unique else None
+            if index and is_outdated(job, index):
+                continue
             if len(tiles) and index and {KEY_COLUMN, layout.PIXEL_COLUMN} & set(index.schema.names):
                 has_key = KEY_COLUMN in index.schema.names
                 places = [KEY_COLUMN] if has_key else [layout.ORDER_COLUMN, layout.PIXEL_COLUMN]

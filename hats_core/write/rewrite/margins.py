@@ -53,6 +53,7 @@ class MarginRewrite:
         is_known = (old.properties.builder or "").startswith(_COMPLETE_BUILDERS)
         return (
             is_known
+            and not self.table.is_outdated
             and old.schema.equals(before.schema)
             and set(old.tiles) <= set(before.tiles.with_empty_sky())
         )

@@ -168,6 +168,11 @@ def _folder_of(job: Job, table: StoredTable) -> str:
     return name
 
 
+def is_outdated(job: Job, member: StoredTable) -> bool:
+    """Whether another program changed the catalog after this member of its collection was made."""
+    return _folder_of(job, member) in job.transaction.require_state().record.outdated
+
+
 class TableRewrite:
     """A stored table that is being written again in part, with the optional files that it has now."""
 
@@ -185,6 +190,11 @@ class TableRewrite:
             encoding=encoding,
         )
         self.output = TableOutput(job, destination, spec)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it is a member that another program left behind, so that none of its rows can be kept."""
+        return is_outdated(self.job, self.stored)
 
     @property
     def unchanged(self) -> TableChange:
