@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import hats_core
 from hats_core.sky.pixels import Tiles
 from hats_import import AppendArguments, CollectionArguments, ExtensionArguments, pipeline
 from tests.support.catalogs import (
@@ -137,3 +138,51 @@ def test_the_reference_reads_text_and_nested_indexes_an_empty_margin_and_an_exte
         "extension": "CatalogExtension",
         "columns": [["id", "ra", "dec", "kind", "lc"], ["id", "ra", "dec", "mag"]],
     }
+
+
+DESCRIBE = """
+catalog = lsdb.open_catalog(path)
+structure, members = catalog.hc_structure, catalog.hc_collection
+info, tree = structure.partition_info, structure.pixel_tree
+
+def listed(pixels):
+    return sorted([int(each.order), int(each.pixel)] for each in pixels)
+
+first = structure.get_healpix_pixels()[0]
+result = {
+    "pixels": listed(info.pixel_list),
+    "empty": listed(structure.generate_negative_tree_pixels()),
+    "orders": [int(info.get_highest_order()), int(tree.get_max_depth())],
+    "coverage": int(structure.get_max_coverage_order()),
+    "frame": info.as_dataframe().to_dict("list"),
+    "share": round(float(info.calculate_fractional_coverage()), 12),
+    "moc": tree.to_moc().to_string(),
+    "ranges": tree.to_depth29_ranges().tolist(),
+    "paths": sorted(map(str, structure.get_pixel_paths())),
+    "rows": structure.read_pixel_to_pandas(first, columns=["id"])["id"].tolist(),
+    "columns": sorted(structure.read_pixel_to_pandas(first).columns),
+    "cone": listed(structure.filter_by_cone(200, -41.8, 3600).get_healpix_pixels()),
+    "list": listed(structure.filter_from_pixel_list([first]).get_healpix_pixels()),
+    "keys": bool(structure.has_healpix_column()),
+    "margins": members.get_margin_thresholds(),
+    "names": [members.all_margins, members.default_margin, members.all_indexes, members.default_index_field],
+    "folders": [
+        str(each)
+        for each in (
+            structure.catalog_base_dir,
+            members.main_catalog_dir,
+            members.default_margin_catalog_dir,
+            members.default_index_catalog_dir,
+            members.get_index_dir_for_field("id"),
+        )
+    ],
+}
+"""
+
+
+def test_the_structure_of_a_collection_is_as_the_reference_gives_it(reference, tmp_path):
+    path = collected(STARS, tmp_path / "sky", margins=(ARCSEC, 60), pixel_threshold=200)
+    hats_core.set_metadata(path, {"default_index": "id"})
+    ours = {"lsdb": hats_core, "path": path}
+    exec(DESCRIBE, ours)
+    assert ours["result"] == reference(f"import lsdb\n{DESCRIBE}", path=path)

@@ -4,9 +4,11 @@ Each column has a role, under which the model knows it, and a name and a type in
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hats_core import DuplicateKeyError, RepeatedRowsError
 from hats_import import (
@@ -58,9 +60,16 @@ class Step:
     refusal: tuple | None = None  #: or the error and the words with which it must fail
 
 
+def _with_rejects(table):
+    """With some rows again, which `is_wanted` tells from the others."""
+    both = pa.concat_tables([table[:3], table])
+    return both.append_column("is_wanted", [np.arange(len(both)) >= len(both) - len(table)])
+
+
 class Model:
     def __init__(self, seed, *, is_nested, has_keys):
         self.rng, self.numbers = np.random.default_rng(seed), 0
+        self.shapes = np.random.default_rng([seed, 1])  # decides which inputs need shaping
         self.declares_key, self.has_keys = has_keys, has_keys or is_nested
         columns = {each.name: each for each in survey(1).schema} | {"id": pa.field("id", pa.int32())}
         columns["ra"] = columns["ra"].with_metadata({"unit": "deg"})  # a night might look like hours
@@ -283,6 +292,31 @@ class Model:
             arguments = {"table": self.table([self.new_objects(1)[0] | {"id": taken}])}
         return Step(AppendArguments, arguments, refusal=(DuplicateKeyError, f" = {taken}\\b"))
 
+    def shaped(self, make):
+        """A step whose input is in disguise, with the arguments that shape it back."""
+        step, name = make(), self.state.name
+        if step.kind not in (AppendArguments, UpdateArguments, AddColumnsArguments):
+            return step
+        arguments, rename, null, unit, assign, dropped = step.arguments, {}, {}, {}, {}, []
+        if (table := arguments.get("table")) is not None:
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            if name("id") in columns:
+                columns["source"], rename["source"] = columns.pop(name("id")), name("id")
+            if name("mag") in columns:
+                columns[name("mag")], null[name("mag")] = columns[name("mag")].fill_null(-999), [-999]
+            if name("dec") in columns:
+                columns["south"], assign[name("dec")] = pc.negate(columns.pop(name("dec"))), "-south"
+                unit[name("ra")], dropped = "deg", ["south"]
+            arguments |= {"table": _with_rejects(pa.table(columns)), "where": "is_wanted"}
+            dropped.append("is_wanted")
+        elif self.state.fields:
+            table, time = arguments["lc"], self.state.fields["t"].name
+            table = table.append_column("before", pc.negate(table[time])).drop_columns(time)
+            arguments |= {"lc": _with_rejects(table), "where": "lc.is_wanted"}
+            assign[name("t")], dropped = "-lc.before", ["lc.before", "lc.is_wanted"]
+        arguments |= {"rename": rename, "null": null, "unit": unit, "assign": assign, "drop_columns": dropped}
+        return step
+
     def changes(self):
         """The steps that suit this catalog, in a random order, and again without end."""
         steps = [self.append, self.evolve, self.correct, self.update, self.delete_keys, self.delete_where]
@@ -293,12 +327,13 @@ class Model:
         while True:
             for step in self.rng.permutation(steps):
                 is_small = len(self.state.rows) < 100 or (self.state.fields and not self.state.detections)
-                yield self.append if is_small else step
+                make = self.append if is_small else step
+                yield partial(self.shaped, make) if self.shapes.random() < 0.5 else make
 
     def each_kind(self):
         """One step for each way through a rewrite, for tests that are too slow to draw many."""
         for make in (self.update, self.replace_detections, self.withdraw_where, self.evolve, self.alter):
-            yield make()
+            yield self.shaped(make)
 
     def assert_equals(self, catalog):
         rows = catalog.to_arrow().drop_columns("_healpix_29").to_pylist()
