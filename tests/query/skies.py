@@ -1,5 +1,7 @@
 """Awkward skies, catalogs as other writers leave them, and brute force to compare with."""
 
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -56,7 +58,8 @@ def leaves(path):
 
 
 def rewritten(path, change, group_rows=25):
-    """Pass every leaf through a function, and open the result."""
+    """Pass every leaf through a function, and open the result as the work of a writer without versions."""
+    shutil.rmtree(path / "_versions", ignore_errors=True)
     for file in leaves(path):
         table = change(pq.ParquetFile(file).read())
         pq.write_table(table, file, row_group_size=group_rows)

@@ -1,5 +1,6 @@
 """The epoch, the motions and the units of a catalog stay right through its steps, and once it is stored."""
 
+import shutil
 from functools import reduce
 
 import numpy as np
@@ -11,9 +12,11 @@ from astropy.time import Time
 
 import hats_core
 from hats_core import ArgumentError
-from hats_import import ImportArguments, pipeline
+from hats_import import ImportArguments, UpdateArguments, pipeline
+from tests.query.conftest import conditions
 from tests.query.skies import arcsec_between, vectors_of
 from tests.support.catalogs import at
+from tests.support.changes import change
 
 COUNT = 40
 RA, DEC = np.linspace(10, 12, COUNT), np.full(COUNT, 5.0)
@@ -107,6 +110,58 @@ def test_the_epoch_of_a_table_is_not_that_of_its_partners_positions(source, tmp_
     with pytest.raises(ArgumentError, match="does not tell the epoch"):
         by_partner.at_epoch(2010)
     assert_at(imported_again(tmp_path / "same", tmp_path / source).at_epoch(2010), 2010)
+
+
+@pytest.mark.parametrize("kind", ["no statistics", "assigned", "mapped"])
+def test_epochs_that_only_the_rows_tell_are_compared_too(kind, tmp_path):
+    if kind == "no statistics":
+        gaia().write_catalog(tmp_path / "sky", create_per_partition_statistics=False)
+        shutil.rmtree(tmp_path / "sky/_versions")
+    dated = {
+        "no statistics": lambda: hats_core.open_catalog(tmp_path / "sky"),
+        "assigned": lambda: stars(**FAST).assign(ref_epoch="2016.0"),
+        "mapped": lambda: gaia().map_partitions(lambda frame: frame),
+    }[kind]()
+    old, new = (stars(year, "old", {"hats_coordinate_epoch": year}) for year in (2000.0, 2016.0))
+    computed = stars(2000, "old").assign(ref_epoch="2000.0")
+    for match in (old.crossmatch(dated), dated.crossmatch(old), computed.crossmatch(dated)):
+        with pytest.raises(ArgumentError, match="stars that move would be missed"):
+            match.compute()
+    with pytest.raises(ArgumentError, match="J2016, and no proper motions"):
+        old.crossmatch(dated.drop(list(FAST)), epoch=2000).compute()
+    for match in (new.crossmatch(dated), dated.crossmatch(dated), computed.crossmatch(dated, epoch=2000)):
+        assert len(match.compute()) == COUNT
+    assert len(dated.crossmatch(dated, exclude_self=True).compute()) == 0
+    with conditions(apart=True):
+        new.crossmatch(dated, how="outer").query("id_old < 5").write_table(tmp_path / "pairs.csv")
+    assert len(reopened(dated.crossmatch(new), tmp_path / "pairs")) == COUNT
+
+
+def test_concat_refuses_motions_of_which_only_some_would_be_used():
+    other = gaia().rename({"pmra": "pmRA", "pmdec": "pmDE"})
+    with pytest.raises(ArgumentError, match="would move only some rows"):
+        gaia().concat(other)
+    assert len(gaia().concat(other, join="inner").compute()) == 2 * COUNT
+
+
+@pytest.mark.parametrize("moved", ["left", "right"])
+def test_an_association_still_joins_rows_that_a_change_has_moved(moved, tmp_path):
+    left, right = (reopened(stars(name=name), tmp_path / name) for name in ("left", "right"))
+    hats_core.to_association(
+        left.crossmatch(right)[["id_left", "id_right", "_dist_arcsec"]],
+        base_catalog_path=tmp_path / "links",
+        primary_catalog_dir=tmp_path / "left",
+        join_catalog_dir=tmp_path / "right",
+        primary_id_column="id",
+        primary_column_association="id_left",
+        join_id_column="id",
+        join_column_association="id_right",
+    )
+    change(UpdateArguments, tmp_path / moved, pa.table({"id": [3], "ra": [200.0], "dec": [-40.0]}), key="id")
+    left, right, links = (hats_core.open_catalog(tmp_path / name) for name in ("left", "right", "links"))
+    pairs = left.join(right, through=links).to_arrow().sort_by("id_left")
+    assert pairs["id_left"].to_pylist() == pairs["id_right"].to_pylist() == list(range(COUNT))
+    assert pairs[f"ra_{moved}"][3].as_py() == 200
 
 
 def test_a_star_that_moves_needs_an_epoch():

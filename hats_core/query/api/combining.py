@@ -15,18 +15,21 @@ from hats_core.errors import ArgumentError, CatalogError, listed, require_column
 from hats_core.expression.literals import convert_values
 from hats_core.format.layout import DIR_COLUMN, ORDER_COLUMN, PIXEL_COLUMN
 from hats_core.keys import common_key_type, distinct_keys, normalize_keys
+from hats_core.query.api.alignment import unused_name
 from hats_core.query.api.match_epochs import align_positions, names_epochs
 from hats_core.query.join.arguments import check_how, refuse_repeated_names, suffix_names
 from hats_core.query.join.full_join import FullJoin
 from hats_core.query.join.joins import Join, Links, LocalJoin, NearJoin, TableJoin
 from hats_core.query.join.pairing import ColumnLabel, Pairing
+from hats_core.query.optimize import stored_name
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.lookup import Lookup
 from hats_core.query.plan.moved import Shifted, displacements
 from hats_core.query.plan.sources import Held
-from hats_core.query.plan.steps import renamed
+from hats_core.query.plan.steps import renamed, selected
 from hats_core.query.relation import Relation, require_same_frame
 from hats_core.sky.angles import radius_in_arcsec
+from hats_core.table.opening import RecordedVersion
 
 _PATH_COLUMNS = {f"{p}{name}" for p in ("", "join_") for name in (ORDER_COLUMN, DIR_COLUMN, PIXEL_COLUMN)}
 _ROUNDING_ARCSEC = 1e-4  # of the largest separation that an association states
@@ -170,6 +173,7 @@ def join_plan(left: Relation, right: Relation, naming: Naming, rule: JoinRule) -
         links
         and links.about.max_separation_arcsec is not None
         and not (is_table or displacements(right.plan))
+        and not (_has_changed(left, links) or _has_changed(right, links))
     ):
         require_same_frame(left, right)
         margin = right.origin.margin_of(right.plan)
@@ -186,7 +190,7 @@ def join_plan(left: Relation, right: Relation, naming: Naming, rule: JoinRule) -
         naming.nest,
         lefts[keys[0]],
         rights[keys[1]],
-        _links(links) if links else None,
+        _links(links, left, keys[0]) if links else None,
     )
     join: Join
     if is_table:
@@ -245,8 +249,33 @@ def _link_extras(links: Relation) -> list[str]:
     return [name for name in links.names if name not in {*keys, *_PATH_COLUMNS}]
 
 
-def _links(links: Relation) -> Links:
-    about = links.about
+def _has_changed(side: Relation, links: Relation) -> bool:
+    """Whether a side may be of another version than an association was made from, and so have moved rows."""
+    if (table := side.origin.table) is None:
+        return False
+    opened = links.origin.table and links.origin.table.opened
+    steps = opened.snapshot.record.steps if isinstance(opened, RecordedVersion) else ()
+    sources = (each for step in steps for each in step.details.get("sources", ()))
+    versions = {each["version"] for each in sources if table.catalog_id and each["id"] == table.catalog_id}
+    return table.version not in (versions or {1})
+
+
+def _links(links: Relation, left: Relation, key: str) -> Links:
+    """If the left rows may have moved, each link is first brought to its row, by a pass over the keys."""
+    about, plan = links.about, links.plan
+    if _has_changed(left, links):
+        stored = None if displacements(left.plan) else stored_name(left.plan, key)
+        rows = selected(left.origin.source if stored else left.plan, [stored or key])
+        own = unused_name(links.names)
+        plan = FullJoin(
+            renamed(rows, {stored or key: own}),
+            plan,
+            "inner",
+            None,
+            own,
+            about.primary_column_in_leaves,
+            None,
+        )
     return Links(
-        links.plan, about.primary_column_in_leaves, about.join_column_in_leaves, tuple(_link_extras(links))
+        plan, about.primary_column_in_leaves, about.join_column_in_leaves, tuple(_link_extras(links))
     )

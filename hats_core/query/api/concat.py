@@ -23,6 +23,12 @@ def concatenate(first: Relation, second: Relation, join: str, ignore_empty_margi
             "Rename them to agree."
         )
     plan = concat_plan(first.plan, second.plan, shared_only=join == "inner")
+    motions = first.shape.motion_columns, second.shape.motion_columns
+    if motions[0] and motions[1] and motions[0] != motions[1] and plan.shape.motion_columns:
+        raise ArgumentError(
+            f"The proper motions are {listed(motions[0])} in one catalog and {listed(motions[1])} in the "
+            "other, so at_epoch would move only some rows. Rename them to agree, or drop them."
+        )
     has_motions = first.shape.motion_columns or second.shape.motion_columns
     if has_motions and first.shape.has_other_epoch(second.shape) and not plan.shape.epoch_column:
         raise ArgumentError(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.convert.epochs import format_epoch, parse_epoch, to_epoch
@@ -12,6 +15,8 @@ from hats_core.errors import ArgumentError
 from hats_core.query.api.columns import Lazy
 from hats_core.query.api.epochs import has_motions, move_to_epoch
 from hats_core.query.optimize import stored_name
+from hats_core.query.plan.base import Plan
+from hats_core.query.plan.epoch_check import CheckedEpochs, Years, span_of
 from hats_core.query.plan.sources import Held, Scan
 from hats_core.query.relation import Relation, require_same_frame
 
@@ -31,10 +36,10 @@ def align_positions(left: Relation, right: Relation, epoch: Any, action: str) ->
         side.shape.require_sky(action)
     require_same_frame(left, right)
     if epoch is None:
-        _refuse_other_epochs(left, right)
-    elif not names_epochs(epoch, left, right) and not (isinstance(epoch, str) and epoch == "ignore"):
+        return _at_epoch_of(left, right), right
+    if not names_epochs(epoch, left, right) and not (isinstance(epoch, str) and epoch == "ignore"):
         year = to_epoch(epoch, "epoch")
-        if not (can_move(left) or can_move(right) or _stated_years(left) or _stated_years(right)):
+        if not (can_move(left) or can_move(right) or _years_or_rows(left) or _years_or_rows(right)):
             raise ArgumentError(
                 f"Neither {left.name} nor {right.name} has proper motions, so epoch has no use. "
                 "Leave it out, or name their columns with at_epoch."
@@ -62,21 +67,45 @@ def _at_year(side: Relation, year: float) -> Relation:
     if can_move(side):
         require_epoch(side)
         return side.then(move_to_epoch(side, year, None, None, None))
-    if (stated := _stated_years(side)) and stated != (year, year):
-        own = f"epoch={stated[0]:g}" if stated[0] == stated[1] else f"epoch={side.shape.epoch_column!r}"
+    require = partial(_require_year, side.name, side.shape.epoch_column, year)
+    return _checked(side, require, _years_or_rows(side))
+
+
+def _require_year(name: str, column: str | None, year: float, stated: Years) -> None:
+    if stated != (year, year):
+        own = f"epoch={stated[0]:g}" if stated[0] == stated[1] else f"epoch={column!r}"
         raise ArgumentError(
-            f"{side.name} has positions for {_spell_years(stated)}, and no proper motions to move them to "
+            f"{name} has positions for {_spell_years(stated)}, and no proper motions to move them to "
             f"{year:g}. Give {own}, or epoch='ignore' to match the positions as they are stored."
         )
+
+
+def _checked(side: Relation, require: Callable[..., None], *stated: Years | Plan | None) -> Relation:
+    """A side, once some years are found to suit: now if all are known, and otherwise before it is read."""
+    found = tuple(filter(None, stated))
+    if len(found) < len(stated):
+        return side
+    if any(isinstance(each, Plan) for each in found):
+        return side.then(CheckedEpochs(side.plan, found, require))
+    require(*found)
     return side
 
 
-def _stated_years(side: Relation) -> tuple[float, float] | None:
+def _years_or_rows(side: Relation) -> Years | Plan | None:
+    """The years of a side's positions, or else the plan whose rows have them; None if it states none."""
+    shape = side.shape
+    if (years := _stated_years(side)) or shape.epoch or not shape.epoch_column:
+        return years
+    kind = shape.field(shape.epoch_column).type
+    return side.plan if pa.types.is_floating(kind) or pa.types.is_integer(kind) else None
+
+
+def _stated_years(side: Relation) -> Years | None:
     """The first and the last epoch of a side's positions, if that is known without reading a file's rows."""
     shape, source = side.shape, side.origin.source
     if shape.epoch:
         return None if shape.year is None else (shape.year, shape.year)
-    if not (shape.epoch_column and (name := stored_name(side.plan, shape.epoch_column))):
+    if not (name := _stored_epochs(side)):
         return None
     values: list[Any] = []
     if isinstance(source, Held):
@@ -84,26 +113,41 @@ def _stated_years(side: Relation) -> tuple[float, float] | None:
     elif isinstance(source, Scan) and source.table.properties.has_leaves:
         values = list(source.table.column_range(name) or ())
     years = [float(year) for each in values if isinstance(year := each.as_py(), int | float) and year == year]
-    return (round(min(years), 3), round(max(years), 3)) if years else None  # as floats of 32 bits hold them
+    return span_of(years)
 
 
-def _spell_years(years: tuple[float, float]) -> str:
+def _spell_years(years: Years) -> str:
     return " to ".join(dict.fromkeys(map(format_epoch, years)))
 
 
-def _refuse_other_epochs(left: Relation, right: Relation) -> None:
+def _at_epoch_of(left: Relation, right: Relation) -> Relation:
+    """The left side, if the two state no epochs that differ."""
     a, b = left.shape, right.shape
     if a.has_other_epoch(b):
-        epochs = a.epoch, b.epoch
-    elif (a.epoch and b.epoch) or not all(shape.epoch or shape.epoch_column for shape in (a, b)):
-        return
-    else:
-        own, other = _stated_years(left), _stated_years(right)
-        if not (own and other) or np.allclose(own, other, rtol=0, atol=1e-3):
-            return
-        epochs = _spell_years(own), _spell_years(other)
-    raise ArgumentError(
-        f"{left.name} has positions for {epochs[0]} and {right.name} for {epochs[1]}, so stars that move "
-        "would be missed. Give epoch= (--epoch): a year moves each side that has proper motions to it, and "
-        "epoch='ignore' matches the positions as they are stored."
+        raise _other_epochs(left.name, str(a.epoch), right.name, str(b.epoch))
+    if (a.epoch and b.epoch) or not all(shape.epoch or shape.epoch_column for shape in (a, b)):
+        return left
+    column = _stored_epochs(left)
+    if left.origin.source is right.origin.source and column and column == _stored_epochs(right):
+        return left
+    require = partial(_require_same_years, left.name, right.name)
+    return _checked(left, require, _years_or_rows(left), _years_or_rows(right))
+
+
+def _stored_epochs(side: Relation) -> str | None:
+    """The column of the table that was opened from which a side has its epochs."""
+    column = None if side.shape.epoch else side.shape.epoch_column
+    return column and stored_name(side.plan, column)
+
+
+def _require_same_years(left: str, right: str, own: Years, other: Years) -> None:
+    if not np.allclose(own, other, rtol=0, atol=1e-3):
+        raise _other_epochs(left, _spell_years(own), right, _spell_years(other))
+
+
+def _other_epochs(left: str, own: str, right: str, other: str) -> ArgumentError:
+    return ArgumentError(
+        f"{left} has positions for {own} and {right} for {other}, so stars that move would be missed. Give "
+        "epoch= (--epoch): a year moves each side that has proper motions to it, and epoch='ignore' matches "
+        "the positions as they are stored."
     )
