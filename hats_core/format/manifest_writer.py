@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile, gettempdir
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,7 @@ class _Batch:
         self._types, self.chunks = types, 0
         self._group_counts: list[int] = []
         self._has_footer: list[bool] = []
-        self._columns: dict[str, tuple[int, BoundRules, list[RawBlock]]] = {}
+        self._columns: dict[str, tuple[int, BoundRules, list[Any]]] = {}
         self._has_decimals = any(map(pa.types.is_decimal, types.values()))
         self._layout = footer and self._layout_of(footer)
         if footer is None:
@@ -77,8 +77,8 @@ class _Batch:
         groups = [footer.row_group(n) for n, rows in enumerate(footer.row_counts) if rows] if footer else []
         for group in groups:
             chunks = group.chunks
-            for number, rules, blocks in self._columns.values():
-                blocks.append(rules.read_chunk(chunks[number].metadata))
+            for number, rules, fields in self._columns.values():
+                fields += rules.read_chunk(chunks[number].metadata)
         self._group_counts.append(len(groups))
         self._has_footer.append(footer is not None)
         self.chunks += max(len(groups), 1) * len(self._types)
@@ -87,9 +87,9 @@ class _Batch:
         """A row for each file."""
         kind = self._types[name]
         if name in self._columns:
-            _, rules, blocks = self._columns[name]
+            _, rules, fields = self._columns[name]
             with suppress(OSError):  # a bound of the wrong length
-                by_file = rules.decode(blocks).merge(np.array(self._group_counts, np.int64))
+                by_file = rules.decode_joined(fields).merge(np.array(self._group_counts, np.int64))
                 by_file.least, by_file.greatest = by_file.least.cast(kind), by_file.greatest.cast(kind)
                 return by_file.where(np.array(self._has_footer, bool)).to_table()
         return Statistics.unknown(len(self._group_counts), kind).to_table()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -203,9 +204,13 @@ class BoundRules:
 
     def decode(self, blocks: Sequence[RawBlock], rows: Ints | None = None) -> Statistics:
         """Damage raises `OSError`."""
-        least, greatest, nulls, empty, nbytes = zip(*blocks, strict=True) if blocks else [()] * 5
+        return self.decode_joined(list(chain.from_iterable(blocks)), rows)
+
+    def decode_joined(self, fields: list[Any], rows: Ints | None = None) -> Statistics:
+        """As `decode`, for the fields of the blocks in one list, which holds many in far less memory."""
+        least, greatest, nulls, empty, nbytes = (fields[first::5] for first in range(5))
         if not self._is_trusted:
-            least = greatest = (None,) * len(blocks)
+            least = greatest = [None] * len(nulls)
         return Statistics(
             _decode_bounds(least, self._physical, self.kind),
             _decode_bounds(greatest, self._physical, self.kind),

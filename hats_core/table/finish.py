@@ -170,7 +170,8 @@ class _LeafInspector:
         is_any_kept = any(leaf.path not in destination.written for leaf in leaves)
         self.old = destination.find_old_manifest() if is_any_kept else None
         self._first: Footer | None = None
-        self._written = list_dataset(destination.folder)
+        # A store may state a file's version in another way when it is read. A disk needs no listing.
+        self._written = None if destination.folder.is_local else list_dataset(destination.folder)
         self._kept = destination.list_dataset() if is_any_kept else {}
 
     def count_kept_groups(self, leaves: Sequence[Leaf]) -> int:
@@ -185,16 +186,18 @@ class _LeafInspector:
 
     def inspect(self, leaf: Leaf, needs_footer: bool) -> _InspectedLeaf:
         location, is_new = self._destination.current(leaf.path), leaf.path in self._destination.written
+        listing = self._written if is_new else self._kept
         with suppress(NotFoundError):
-            if info := (self._written if is_new else self._kept).get(leaf.path):
-                file = FoundFile(location, info)
-                kept = None if is_new else find_kept_entry(leaf.path, file, self.old)
+            if listing is None or leaf.path in listing:
+                info, kept = listing[leaf.path] if listing else None, None
+                if info and not is_new:
+                    kept = find_kept_entry(leaf.path, FoundFile(location, info), self.old)
                 if kept and not needs_footer:
                     entry, footer = kept, None
                 else:
                     known = kept.record if kept else None
                     entry, footer = read_entry(
-                        leaf.path, leaf.pixel, file, known=known, is_own=is_new, like=self._first
+                        leaf.path, leaf.pixel, location, info, known=known, is_own=is_new, like=self._first
                     )
                     self._first = self._first or footer
                 if leaf.rows in (None, entry.rows):

@@ -11,6 +11,7 @@ from functools import cached_property
 from hats_core.errors import BusyError, CatalogError, ReadOnlyError
 from hats_core.format import layout
 from hats_core.format.file_record import FileRecord
+from hats_core.format.finding import is_finished
 from hats_core.format.properties import Properties
 from hats_core.storage import each_file
 from hats_core.versions.durability import sync_files, sync_folders
@@ -79,6 +80,8 @@ class Base:
     @cached_property
     def snapshot(self) -> Snapshot | None:
         """The catalog as its files are, if there is one. If the head differs, it is a version to record."""
+        if self.head is None and not is_finished(self.root):  # which spares listing a new catalog's leaves
+            return None
         found = Inventory(self._staged.list_stored, self._staged.stage, self.head)
         if not found.run():
             return None

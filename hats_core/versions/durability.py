@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from hats_core.storage import Location
 
-_SYNCS_AT_ONCE = 32  # a file system serves those that wait together with one write of its journal
+_SYNCS_AT_ONCE = 16  # a file system serves those that wait together with one write of its journal
 _ENDING_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 
 

@@ -41,25 +41,26 @@ def find_kept_entry(path: str, file: FoundFile, old: Manifest | None) -> Entry |
 def read_entry(
     path: str,
     pixel: Pixel | None,
-    file: FoundFile,
+    location: Location,
+    listed: FileInfo | None,
     *,
     known: FileRecord | None = None,
     is_own: bool = False,
     like: Footer | None = None,
 ) -> tuple[Entry, Footer]:
-    """A data file's entry, and its footer.
+    """A data file's entry, and its footer. On a disk, the file need not have been `listed`.
 
     Screening a footer takes ten times as long as reading it. One that this job wrote, or that is as a
     manifest knows it, needs none.
     """
-    with damage_explained(file.location, CatalogError), file.location.open_file() as opened:
-        tail = read_footer_bytes(opened, _FIRST_BYTES if file.location.is_local else TAIL_BYTES)
-        digest = digest_bytes(tail)
+    with damage_explained(location, CatalogError), location.open_file() as opened:
+        tail = read_footer_bytes(opened, _FIRST_BYTES if location.is_local else TAIL_BYTES)
+        info, digest = listed or opened.info, digest_bytes(tail)
         is_known = known is not None and known.digest == digest
         footer = Footer(tail[:-8], like=like, decodes_all=not is_known)
         if not (is_own or is_known):
             RowGroups(footer, footer.metadata).screen()
-    record = FileRecord(file.info.size, len(tail), digest, stamp_file(file.info))
+    record = FileRecord(info.size, len(tail), digest, stamp_file(info))
     return Entry(path, pixel, sum(footer.row_counts), len(footer.row_counts), record), footer
 
 

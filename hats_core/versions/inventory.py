@@ -33,7 +33,8 @@ DAMAGE = (CatalogError, NotFoundError, LimitError)
 class Inventory:
     """`run` fills in the results. What an earlier version says of a file is reused while it holds."""
 
-    list_files: Callable[[str], Mapping[str, FoundFile]]  #: a folder's files, by their paths from it
+    #: Gives a folder's files by their paths from it, and is told whether its leaves are needed.
+    list_files: Callable[[str, bool], Mapping[str, FoundFile]]
     stage: Location  #: where new manifests go
     earlier: Snapshot | None
     #: The manifests and the digests that are known already, by folder and by path.
@@ -57,7 +58,7 @@ class Inventory:
         return "" in self.folders
 
     def _add_folder(self, folder: str) -> Properties | None:
-        found = self.list_files(folder)
+        found = self.list_files(folder, folder not in self.given_manifests)
         name = next((name for name in layout.PROPERTIES_FILES if name in found), None)
         if name is None:
             return None
@@ -129,7 +130,7 @@ class Inventory:
         def read(path: str) -> tuple[Entry, Footer | None]:
             with suppress(*DAMAGE):
                 if path in found and not kept[path]:
-                    return read_entry(path, pixels[path], found[path])
+                    return read_entry(path, pixels[path], *found[path])
             return kept[path] or Entry(path, pixels[path], -1, 0, UNREADABLE), None
 
         with ManifestWriter(schema, old) as writer:

@@ -12,7 +12,7 @@ def list_dataset(folder: Location) -> dict[str, FileInfo]:
     return {f"{layout.DATASET}/{path}": info for path, info in (folder / layout.DATASET).files().items()}
 
 
-def list_folder(folder: Location) -> dict[str, FileInfo]:
+def list_folder(folder: Location, *, with_leaves: bool = True) -> dict[str, FileInfo]:
     """The files of `list_dataset`, and our own that lie beside it. A provider's other files are left out."""
 
     def describe(name: str) -> FileInfo | None:
@@ -21,9 +21,10 @@ def list_folder(folder: Location) -> dict[str, FileInfo]:
         except NotFoundError:
             return None
 
-    names = folder.children()
+    names = [*folder.children(), *(() if with_leaves else (layout.COMMON_METADATA, layout.METADATA))]
     found = zip(names, each_file(folder, describe, names), strict=True)
-    return {name: info for name, info in found if info and not info.is_folder} | list_dataset(folder)
+    files = {name: info for name, info in found if info and not info.is_folder}
+    return files | list_dataset(folder) if with_leaves else files
 
 
 def is_described(path: str) -> bool:

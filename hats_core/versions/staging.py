@@ -52,17 +52,19 @@ class StagedChanges:
         """Call this when files were written there in place."""
         self._listings.pop(folder, None)
 
-    def list_stored(self, folder: str) -> dict[str, FoundFile]:
-        """A table's files without these changes, by their paths from its folder."""
-        if folder not in self._listings:
+    def list_stored(self, folder: str, with_leaves: bool = True) -> dict[str, FoundFile]:
+        """A table's files without these changes, by their paths from its folder. Leaves may be left out."""
+        if (found := self._listings.get(folder)) is None:
             location = self.root / folder if folder else self.root
-            files = list_folder(location).items()
-            self._listings[folder] = {path: FoundFile(location / path, info) for path, info in files}
-        return self._listings[folder]
+            files = list_folder(location, with_leaves=with_leaves).items()
+            found = {path: FoundFile(location / path, info) for path, info in files}
+            if with_leaves:
+                self._listings[folder] = found
+        return found
 
-    def list_changed(self, folder: str) -> dict[str, FoundFile]:
+    def list_changed(self, folder: str, with_leaves: bool = True) -> dict[str, FoundFile]:
         """A table's files with these changes."""
-        stored = self.list_stored(folder).items()
+        stored = self.list_stored(folder, with_leaves).items()
         kept = {path: file for path, file in stored if layout.join(folder, path) not in self.deletes}
         return kept | self.files_in(folder)
 
