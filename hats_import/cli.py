@@ -75,9 +75,17 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     click.echo(f"Warning: {message}", err=True)
 
 
+def _shorten_start() -> None:
+    """Spare a small job the fifth of its time that would go to collecting garbage and to idle threads."""
+    gc.set_threshold(max(gc.get_threshold()[0], 2000))  # as from Python 3.13
+    atexit.register(gc.freeze)
+    if "numpy" not in sys.modules:  # it starts a spinning thread for each core, and no command has use for one
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, 1 if the data or catalog is at fault, and 2 if the call is."""
-    atexit.register(gc.freeze)  # or the last collection would take a tenth of a small job
+    _shorten_start()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", HatsWarning)

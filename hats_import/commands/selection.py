@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import hats_core
 from hats_core.errors import ArgumentError, counted, printable
 from hats_import import flags
 from hats_import.output import report
@@ -188,8 +189,6 @@ def deliver(
     storage_options: Any,
     **options: Any,
 ) -> None:
-    from hats_core import history
-    from hats_core.export.files import FORMATS, name_ending
     from hats_core.storage import Location
 
     catalog = _search(catalog, cones, boxes, holes, frame)
@@ -197,7 +196,7 @@ def deliver(
     if explode is not None:
         catalog, columns = _explode(catalog, explode, columns)
     file = Location.of(output, storage_options) if output and not explain else None
-    is_table = file is not None and name_ending(file) in (*FORMATS, *_OTHER_FORMATS)
+    is_table = file is not None and _is_table_file(file)
     if as_json and not file:
         raise ArgumentError("--json reports what was written. Add --output, or leave it out.")
     if message and (is_table or not file):
@@ -231,7 +230,7 @@ def deliver(
             storage_options=storage_options,
             **options,
         )
-        made = history(file)[-1]
+        made = hats_core.history(file)[-1]
         report(
             f"Wrote {file}", {"path": str(file), "rows": made.rows, "version": made.version}, as_json=as_json
         )
@@ -241,6 +240,12 @@ def deliver(
     most = PRINTED_ROWS if limit is None else limit
     table = catalog._first_rows(most + (limit is None), options).select(shown)
     print_rows(table, most, "--limit or --output")
+
+
+def _is_table_file(file: Location) -> bool:
+    from hats_core.export.files import FORMATS, name_ending
+
+    return name_ending(file) in (*FORMATS, *_OTHER_FORMATS)
 
 
 def report_file(file: Location, rows: int, *, as_json: bool) -> None:
