@@ -76,10 +76,10 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 def _shorten_start() -> None:
-    """Spare a small job the fifth of its time that would go to collecting garbage and to idle threads."""
+    """Spare a small job the time that would go to collecting garbage, and to threads that it never uses."""
     gc.set_threshold(max(gc.get_threshold()[0], 2000))  # as from Python 3.13
     atexit.register(gc.freeze)
-    if "numpy" not in sys.modules:  # it starts a spinning thread for each core, and no command has use for one
+    if "numpy" not in sys.modules:  # it would start a spinning thread for each core
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

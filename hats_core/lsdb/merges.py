@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hats_core.arrays import Ints, empty_table
 from hats_core.errors import ArgumentError
-from hats_core.query.api.combining import Naming
+from hats_core.query.api.naming import Naming
 from hats_core.query.plan.base import SOME_ROWS, Plan, Request
 from hats_core.query.plan.chain import Step
 from hats_core.query.plan.functions import Call

@@ -23,9 +23,9 @@ from hats_core.lsdb.algorithms import (
     call_algorithm,
     extra_schema,
 )
-from hats_core.query.api.combining import Naming
 from hats_core.query.api.match_epochs import names_epochs
 from hats_core.query.api.matching import MatchRule, check_match, match_names, match_plan, with_margins
+from hats_core.query.api.naming import Naming
 from hats_core.query.catalog import Catalog
 from hats_core.query.join.matchers import Matcher, Matches
 from hats_core.query.join.matches import Match, OuterMatch

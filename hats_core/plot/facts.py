@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from hats_core.execution import format_size
 from hats_core.format.properties import Properties
-from hats_core.plot.columns import described_columns
 from hats_core.sky import healpix
+from hats_core.table.descriptions import described_columns
 
 if TYPE_CHECKING:
     from hats_core.table.finish import Overview

@@ -17,13 +17,10 @@ from hats_core.errors import ArgumentError, ColumnError, counted, require_column
 from hats_core.format.properties import Properties
 from hats_core.query.api import display, functions, searches
 from hats_core.query.api.columns import Lazy, LazyColumn, Owner, assign_columns, mask_plan, select_column
-from hats_core.query.api.combining import JoinRule, Naming, join_plan
-from hats_core.query.api.concat import concatenate
 from hats_core.query.api.coverage import covering_moc
-from hats_core.query.api.epochs import move_to_epoch, shift_plan
 from hats_core.query.api.in_memory import plain_relation, table_relation
 from hats_core.query.api.mapped_series import MappedSeries
-from hats_core.query.api.matching import MatchRule, groups_plan, match_plan
+from hats_core.query.api.naming import Naming
 from hats_core.query.api.partitions import Partitions
 from hats_core.query.plan.base import Plan
 from hats_core.query.plan.explode import explode_plan
@@ -34,7 +31,6 @@ from hats_core.query.plan.results import ColumnsDiffer
 from hats_core.query.plan.steps import Select, WholeTiles, renamed, selected, without
 from hats_core.query.relation import Origin, Relation
 from hats_core.query.run import previews, running, summaries
-from hats_core.query.run.explaining import Explanation, explain_plan
 from hats_core.query.run.filled_tiles import FilledTiles
 from hats_core.query.run.mapping import Mapped, with_checked_positions
 from hats_core.query.run.running import Estimate, RunOptions, refuse_unknown, with_keys
@@ -51,9 +47,12 @@ if TYPE_CHECKING:
 
     from hats_core.lsdb.algorithms import AbstractCrossmatchAlgorithm
     from hats_core.lsdb.structure import CatalogStructure, CollectionStructure, ExtensionStructure
+    from hats_core.query.api.joining import JoinRule
+    from hats_core.query.api.matching import MatchRule
     from hats_core.query.api.outputs import WriteOptions
     from hats_core.query.api.pictures import Pictures
     from hats_core.query.api.summaries import Summaries
+    from hats_core.query.run.explaining import Explanation
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -284,6 +283,8 @@ class Catalog:
         --------
         >>> gaia.cone_search(56.75, 24.12, 60)[["parallax"]].explain()
         """
+        from hats_core.query.run.explaining import explain_plan
+
         return explain_plan(self._plan)
 
     def est_size(self) -> float:
@@ -905,6 +906,8 @@ class Catalog:
         --------
         >>> gaia.at_epoch(2000.0, epoch=2016.0).crossmatch(twomass, radius_arcsec=1)
         """
+        from hats_core.query.api.epochs import move_to_epoch
+
         return self._then(move_to_epoch(self._relation, new_epoch, pmra, pmdec, epoch))
 
     def offset(self, *, north_arcsec: Any = 0, east_arcsec: Any = 0) -> Catalog:
@@ -924,6 +927,8 @@ class Catalog:
         --------
         >>> by_chance = xray.offset(north_arcsec=60).crossmatch(gaia, radius_arcsec=5)
         """
+        from hats_core.query.api.epochs import shift_plan
+
         return self._then(shift_plan(self._relation, east_arcsec, north_arcsec))
 
     def find_groups(self, radius_arcsec: Any) -> Catalog:
@@ -944,6 +949,8 @@ class Catalog:
         --------
         >>> duplicates = survey.find_groups(radius_arcsec=0.5).query("_group_size > 1")
         """
+        from hats_core.query.api.matching import groups_plan
+
         return self._then(with_checked_positions(groups_plan(self._relation, radius_arcsec)))
 
     def crossmatch(
@@ -1020,6 +1027,8 @@ class Catalog:
         >>> gaia.crossmatch(twomass, radius_arcsec=1, epoch=2000.0)
         >>> gaia.crossmatch(gaia, radius_arcsec=60, exclude_self=True)
         """
+        from hats_core.query.api.matching import MatchRule
+
         refuse_unknown(refused, [*MatchRule.__annotations__, "suffixes"], "crossmatch")
         rule = MatchRule(
             radius_arcsec=radius_arcsec,
@@ -1057,6 +1066,8 @@ class Catalog:
         **refused: Any,
     ) -> Catalog:
         """As `crossmatch`, but each row stays one row, with its partners in a column named after `other`."""
+        from hats_core.query.api.matching import MatchRule
+
         refuse_unknown(refused, [*MatchRule.__annotations__, "nested_column_name"], "crossmatch_nested")
         rule = MatchRule(
             radius_arcsec=radius_arcsec,
@@ -1076,6 +1087,8 @@ class Catalog:
     @_explains_suffixes
     def _match(self, other: Any, naming: Naming, rule: MatchRule, name: str | None) -> Catalog:
         """With an empty `naming.nest`, the partners are nested under the name of their catalog."""
+        from hats_core.query.api.matching import match_plan
+
         right = (
             other._relation
             if isinstance(other, Catalog)
@@ -1124,6 +1137,8 @@ class Catalog:
         epoch
             With a radius: a year or ``"ignore"``, as in `crossmatch`.
         """
+        from hats_core.query.api.joining import JoinRule
+
         rule = JoinRule(
             on=_keys(left_on, right_on, through), how=how, radius_arcsec=radius_arcsec, epoch=epoch
         )
@@ -1144,6 +1159,8 @@ class Catalog:
         epoch: Any = None,
     ) -> Catalog:
         """As `join`, but each row stays one row, with its partners in a column named after `other`."""
+        from hats_core.query.api.joining import JoinRule
+
         rule = JoinRule(
             on=_keys(left_on, right_on, through), how=how, radius_arcsec=radius_arcsec, epoch=epoch
         )
@@ -1153,6 +1170,8 @@ class Catalog:
 
     @_explains_suffixes
     def _join(self, right: Relation, naming: Naming, rule: JoinRule, name: str | None) -> Catalog:
+        from hats_core.query.api.joining import join_plan
+
         plan = join_plan(self._relation, right, naming, rule)
         is_by_position = rule.radius_arcsec is not None or isinstance(rule.on, Relation)
         return self._paired(with_checked_positions(plan) if is_by_position else plan, right, naming, name)
@@ -1219,6 +1238,8 @@ class Catalog:
         --------
         >>> north.concat(south).write_catalog("whole_sky")
         """
+        from hats_core.query.api.concat import concatenate
+
         refuse_unknown(refused, ["ignore_empty_margins", "join"], "concat")
         return Catalog(concatenate(self._relation, relation_of(other), join, ignore_empty_margins))
 

@@ -20,7 +20,6 @@ from hats_core._version import __version__
 from hats_core.errors import HatsError
 from hats_core.execution import format_size
 from hats_core.parquet.voparquet import as_xml_text
-from hats_core.plot.columns import described_columns
 from hats_core.query import Catalog
 from hats_core.service import tasks
 from hats_core.service.limits import Refusal
@@ -30,6 +29,7 @@ from hats_core.service.site import Site
 from hats_core.service.tap_schema import quote_name, quote_table, stated_properties
 from hats_core.sql.geometry import FRAME_NAMES
 from hats_core.sql.tables import Table
+from hats_core.table.descriptions import described_columns
 from hats_core.table.history import history
 
 _SHOWN_VERSIONS = 8  # the latest, beside all that have tags

@@ -60,7 +60,7 @@ def _history_facts(
 
 
 def _table_facts(table: StoredTable) -> dict[str, Any]:
-    from hats_core.plot.columns import described_columns
+    from hats_core.table.descriptions import described_columns
 
     properties, tiles, tiled = table.properties, table.tiles, table.kind != "index"
     return {

@@ -16,9 +16,9 @@ from hats_core.expression import Node, in_unit, parse_expression
 from hats_core.expression.operators import refer_to
 from hats_core.query.api.alignment import attach_node
 from hats_core.query.api.columns import Lazy
-from hats_core.query.api.combining import Naming, NewNames
 from hats_core.query.api.epochs import find_motion
 from hats_core.query.api.match_epochs import align_positions, can_move, names_epochs, require_epoch
+from hats_core.query.api.naming import Naming, NewNames
 from hats_core.query.join.arguments import check_how, match_limits
 from hats_core.query.join.groups import GROUP_FIELDS, Grouped
 from hats_core.query.join.matchers import NearestMatcher, SideColumns, distance_schema
