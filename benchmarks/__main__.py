@@ -16,6 +16,7 @@ from benchmarks import (
     memory,
     queries,
     shapes,
+    shares,
     summaries,
 )
 from benchmarks.measure import ROOT
@@ -33,6 +34,7 @@ SUITES = {
     "shapes": shapes.run,
     "summaries": summaries.run,
     "duckdb": beside_duckdb.run,
+    "shares": shares.run,
     "memory": memory.run,
     "growth": growth.run,
 }
@@ -50,6 +52,7 @@ ROWS = {
             shapes,
             summaries,
             beside_duckdb,
+            shares,
         )
         for name in suite.CASES
     ),

@@ -1,0 +1,35 @@
+"""Run one job on one worker. Prints JSON: its processor seconds, and those of the thread that drives it."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import hats_core
+from hats_import import ImportArguments, pipeline
+
+job = json.loads(sys.argv[1])
+FOUR = ["id", "ra", "dec", "mag_0"]
+OPTIONS = {"workers": 1, "progress_bar": False}
+
+
+def ingest() -> None:
+    output = Path(job["output"])
+    names = {"input_path": job["inputs"], "output_path": output.parent, "output_artifact_name": output.name}
+    pipeline(ImportArguments(**names, **OPTIONS))
+
+
+def pairs() -> None:
+    survey, other = (hats_core.open_catalog(job[name], columns=FOUR) for name in ("survey", "other"))
+    survey.crossmatch(other, radius_arcsec=1).to_arrow(**OPTIONS)
+
+
+def reduce() -> None:
+    hats_core.open_catalog(job["survey"]).aggregate({"mag_0": ["mean", "std", "max"]}, by="kind", **OPTIONS)
+
+
+# Loading the libraries takes no longer for a larger job.
+hats_core.open_catalog(job["survey"]).head(1)
+began = time.process_time(), time.thread_time()
+{"ingest": ingest, "pairs": pairs, "reduce": reduce}[job["name"]]()
+print(json.dumps([time.process_time() - began[0], time.thread_time() - began[1]]))
