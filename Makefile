@@ -36,7 +36,9 @@ demo: setup  ## Import a small generated survey and show what was built
 	$(BIN)/hats info build/demo/survey
 	$(BIN)/hats verify build/demo/survey
 
+# Many tests start a process, which would compile our source anew wherever Python may not write bytecode.
 test: setup  ## Run the tests
+	$(BIN)/python -m compileall -q hats_core hats_import
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: setup  ## Run ruff, mypy and the import rules

@@ -1,5 +1,6 @@
 """Settings for every test: contact loopback only, and keep property tests seeded and quick."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -22,6 +23,7 @@ os.environ.update(
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
     AWS_EC2_METADATA_DISABLED="true",
     MPLBACKEND="Agg",
+    OPENBLAS_NUM_THREADS="1",
 )
 for name in ("RAY_ADDRESS", "http_proxy", "https_proxy", "all_proxy", "no_proxy"):
     os.environ.pop(name, None)
@@ -36,6 +38,19 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # shrinking an example that builds a catalog takes minutes
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk all the libraries that the tests have loaded."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power. Those of durability watch the calls themselves."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

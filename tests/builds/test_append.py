@@ -43,7 +43,7 @@ def answers(path, probe):
         catalog.cone_search(0, 0, 4 * 3600),
         catalog.query("mag < 17"),
         catalog.id_search(values={"id": [0, 7, 1000, 1003]}),
-        hats_core.open_catalog(probe).crossmatch(catalog, radius_arcsec=1800, require_right_margin=True),
+        probe.crossmatch(catalog, radius_arcsec=1800, require_right_margin=True),
     ]
     return [query.to_arrow().to_pylist() for query in queries]
 
@@ -70,7 +70,9 @@ def test_append_answers_as_one_import_does(tmp_path_factory, old_spots, new_spot
     assert max(map(len, tiles.values())) <= 60 and all_rows(grown / "sky") == in_sky_order(both)
     assert_margin_bounds(both, grown / "sky_1deg", list(Tiles.of(tiles).with_empty_sky()), 3600)
     assert_sound(grown)
-    probe = imported(survey(200, 999, [*old_spots, *new_spots]), folder / "probe", pixel_threshold=50)
+    probe = hats_core.from_dataframe(
+        survey(200, 999, [*old_spots, *new_spots]), partition_rows=50, drop_empty_siblings=False
+    )
     assert answers(grown, probe) == answers(collected(both, folder / "whole/sky", pixel_threshold=60), probe)
 
 

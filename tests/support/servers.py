@@ -3,11 +3,11 @@
 import gzip
 import io
 import json
-import logging
 import os
 import re
 import select
 import socket
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -243,11 +243,47 @@ class S3Server(Scripted):
         return []
 
 
+class _S3Handler(BaseHTTPRequestHandler):
+    """Keeps its connection. Werkzeug's server takes a new one, and a new thread, for each request."""
+
+    protocol_version, disable_nagle_algorithm, wbufsize = "HTTP/1.1", True, -1
+
+    def answer(self):
+        from werkzeug.test import run_wsgi_app
+
+        path, _, query = self.path.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        environ = {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in self.headers.items()}
+        environ |= {name: environ.pop(f"HTTP_{name}", "") for name in ("CONTENT_TYPE", "CONTENT_LENGTH")}
+        environ |= {"REQUEST_METHOD": self.command, "REQUEST_URI": self.path, "RAW_URI": self.path}
+        environ |= {"PATH_INFO": unquote(path, "latin-1"), "QUERY_STRING": query, "SCRIPT_NAME": ""}
+        environ |= {"wsgi.input": io.BytesIO(body), "wsgi.url_scheme": "http", "wsgi.errors": sys.stderr}
+        parts, status, headers = run_wsgi_app(self.server.store, environ, buffered=True)
+        data = b"".join(parts)
+        headers.setdefault("Content-Length", str(len(data)))
+        self.send_response_only(int(status[:3]))
+        for name, value in headers:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
+
+    def handle_expect_100(self):
+        super().handle_expect_100()
+        self.wfile.flush()
+        return True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+
 @contextmanager
 def s3_server():
-    from werkzeug.serving import make_server
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    store = S3Server()
-    with _serving(make_server("127.0.0.1", 0, store, threaded=True)) as store.endpoint:
-        yield store
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _S3Handler, bind_and_activate=False)
+    server.store, server.request_queue_size = S3Server(), 128
+    server.server_bind()
+    server.server_activate()
+    with _serving(server) as server.store.endpoint:
+        yield server.store
