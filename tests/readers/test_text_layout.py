@@ -182,7 +182,7 @@ def test_any_text_survives_wherever_the_file_is_cut(load, tmp_path_factory, text
     assert result["ra"] == [n + 0.5 for n in range(len(texts))]
 
 
-@pytest.mark.parametrize("longest", [10, 1_200_000])
+@pytest.mark.parametrize("longest", [10, 2_200_000])
 def test_megabytes_of_rows_with_quoted_line_ends_and_bad_lines(load, write, longest):
     names = [f'"{n},"' + "\r\n" * 30 for n in range(45_000)]
     names[20_000] = "x\n" * (longest // 2)

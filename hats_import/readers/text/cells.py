@@ -18,8 +18,8 @@ from hats_import.readers.source import MALFORMED
 from hats_import.readers.text.layout import SPACES, UNNAMED, TextLayout, TextOptions
 
 # Arrow passes over a piece of the lines once for each column, so a piece should fit the processor's cache.
-_PIECE_BYTES = 512 << 10
-_PIECE_BYTES_PER_COLUMN = 16 << 10
+_PIECE_BYTES = 1 << 20
+_PIECE_BYTES_PER_COLUMN = 32 << 10
 _PIECE_SIZES_TRIED = 64
 _END = "\x00end"
 _NO_ROW = re.compile(r"""\s*"?#.*|[\s,;|+:="\x1a-]*""", re.DOTALL)
