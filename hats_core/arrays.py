@@ -181,7 +181,10 @@ def _gather(column: pa.ChunkedArray, order: np.ndarray) -> Column:
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
     if not is_number and kind != pa.string():
         return pc.take(column, rows, boundscheck=False)
-    array = pa.concat_arrays(column.chunks)
+    if column.num_chunks == 1:
+        array = pa.concat_arrays(column.chunks)
+    else:  # only a table joins its chunks without making a Python object of each
+        array = contiguous(pa.Table.from_arrays([column], [""]).combine_chunks().column(0))
     if not (is_number and array.null_count):
         return pc.take(array, rows, boundscheck=False)
     values, valid = _split_nulls(array)
