@@ -41,7 +41,7 @@ _MJD_RANGE = (-100_000, 200_000)  # the years 1585 to 2406; a Julian date is far
 
 def checked_properties(given: Mapping[str, Any] | None) -> Properties:
     """A provider's own keys in their standard spelling. Raises `ArgumentError` for a value that is wrong."""
-    constructed = {Properties.fields()[name] for name in _CONSTRUCTED}
+    constructed = {key for name, key in Properties.fields().items() if name in _CONSTRUCTED}
     values = {}
     for key, value in (given or {}).items():
         if not isinstance(key, str) or not key.strip():

@@ -84,7 +84,7 @@ class Record:
 
     @property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return sum(map(bool, map(str.strip, self.cells)))
 
     @property
     def width(self) -> int:
@@ -119,10 +119,9 @@ def records(lines: list[str], start: int, delimiter: str, options: TextOptions) 
             continue
         following = (lines[each] for each in range(number, len(lines)))
         cells, count = _cells(following, delimiter, options)
-        record = Record(number, number + count, cells)
+        if any(map(str.strip, cells)):
+            yield Record(number, number + count, cells)
         number += count
-        if record.filled:
-            yield record
 
 
 def _cells(lines: Iterator[str], delimiter: str, options: TextOptions) -> tuple[list[str], int]:
