@@ -131,10 +131,21 @@ def test_epochs_that_only_the_rows_tell_are_compared_too(kind, tmp_path):
         old.crossmatch(dated.drop(list(FAST)), epoch=2000).compute()
     for match in (new.crossmatch(dated), dated.crossmatch(dated), computed.crossmatch(dated, epoch=2000)):
         assert len(match.compute()) == COUNT
+    assert str(new.crossmatch(dated).explain())
     assert len(dated.crossmatch(dated, exclude_self=True).compute()) == 0
     with conditions(apart=True):
         new.crossmatch(dated, how="outer").query("id_old < 5").write_table(tmp_path / "pairs.csv")
     assert len(reopened(dated.crossmatch(new), tmp_path / "pairs")) == COUNT
+
+
+def test_epochs_that_a_step_has_changed_are_not_overruled_by_the_property():
+    def move_by_hand(frame):
+        return frame.assign(dec=frame["dec"] - 16 / 36_000, ref_epoch=2000.0)
+
+    moved = gaia(hats_coordinate_epoch="J2016").map_partitions(move_by_hand)
+    with pytest.raises(hats_core.DataError, match="epoch='ref_epoch'"):
+        moved.at_epoch(2010).compute()
+    assert_at(moved.at_epoch(2010, epoch="ref_epoch"), 2010)
 
 
 def test_concat_refuses_motions_of_which_only_some_would_be_used():

@@ -26,10 +26,12 @@ def move_to_epoch(side: Relation, new_epoch: Any, pmra: str | None, pmdec: str |
     side.plan.shape.require_sky("at_epoch")
     motion = find_motion(side, to_epoch(new_epoch, "The new epoch"), pmra, pmdec, epoch)
     source, names = side.origin.source, [stored_name(side.plan, name) for name in motion.columns]
+    column = side.shape.epoch_column if epoch is None and side.shape.epoch else None
+    checked = None if column and stored_name(side.plan, column) else column
     if None in names or not isinstance(source, Scan | Held):
-        return Moved(side.near(0), None, motion, None)
+        return Moved(side.near(0), None, motion, None, checked)
     stored = source, motion.renamed([name for name in names if name])
-    return Moved(side.near(0), known_reach(*stored), motion, stored)
+    return Moved(side.near(0), known_reach(*stored), motion, stored, checked)
 
 
 def shift_plan(side: Relation, east_arcsec: Any, north_arcsec: Any) -> Shifted:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from hats_core.arrays import Floats, Ints, from_numpy, to_numpy
 from hats_core.convert.epochs import format_epoch
+from hats_core.errors import DataError
 from hats_core.query.plan.base import Plan, Request, Traits
 from hats_core.query.plan.motion import Motion, measure_reach, to_floats
 from hats_core.query.plan.rows import Rows, concatenate, whole_keys
@@ -154,10 +155,12 @@ class Moved(Displaced):
     motion: Motion
     #: The table that was opened and the motion in its own names, if that is where the values come from.
     stored: tuple[Plan, Motion] | None
+    #: A computed column of epochs, which must agree with the one year that the catalog stated before.
+    checked_column: str | None = None
 
     @property
     def _read_columns(self) -> tuple[str, ...]:
-        return self.motion.columns
+        return (*self.motion.columns, *filter(None, [self.checked_column]))
 
     @property
     def converted_columns(self) -> tuple[str, ...]:
@@ -202,6 +205,13 @@ class Moved(Displaced):
         motion, old, names = self.motion, rows.positions, self.shape.columns_of(request.columns)
         years = motion.years(rows.table)
         motion.require_epochs(rows.table, years)
+        if (column := self.checked_column) and (
+            abs(to_floats(rows.table[column]) - motion.starts(rows.table)) > 1e-3
+        ).any():
+            raise DataError(
+                f"The catalog states the epoch {self.child.shape.epoch}, and a step has put others into "
+                f"{column!r}. Say which is that of the positions: at_epoch(..., epoch={column!r}) or a year."
+            )
         offsets = motion.offsets(rows.table, years)
         stays = np.flatnonzero((offsets.east == 0) & (offsets.north == 0) | ~old.valid)
         start = Points(*(_replaced(each, stays, 0) for each in old))
