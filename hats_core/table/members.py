@@ -1,7 +1,7 @@
 """Tell whether a margin or an index was made from the rows that a table has.
 
-Our changes keep a collection's own members true. Those of other programs leave them behind, and so do ours
-one that lies elsewhere.
+Our changes keep a collection's own members true, and leave behind those that lie elsewhere. Another
+program's changes leave all behind.
 """
 
 from __future__ import annotations
@@ -12,11 +12,12 @@ from datetime import datetime
 import numpy as np
 
 from hats_core.errors import HatsWarning
+from hats_core.format.finding import inner_members
 from hats_core.format.properties import Properties
 from hats_core.sky.pixels import Tiles
 from hats_core.table.collection import StoredCollection
 from hats_core.table.contents import RecordedContents
-from hats_core.table.opening import PlainVersion, RecordedVersion
+from hats_core.table.opening import PlainVersion, RecordedVersion, open_beside
 from hats_core.table.table import StoredTable
 from hats_core.versions.freshness import is_as_recorded
 from hats_core.versions.history import History
@@ -77,9 +78,10 @@ def outdated_members(stored: StoredTable | StoredCollection) -> list[str]:
         return list(stored.opened.snapshot.record.outdated)
     if not isinstance(stored, StoredCollection):
         return []
-    members = (*stored.margins, *stored.indexes.values())
-    own = (each for each in members if _are_of_one_collection(each, stored.main))
-    return [each.location.name for each in own if _is_left_behind(each, stored.main)]
+    members = (*stored.properties.margins, *stored.properties.indexes.values())
+    inner = (stored.location / name for name in inner_members(stored.properties))
+    own = set(inner).intersection(map(stored.location.resolve, members))
+    return [each.name for each in own if _is_left_behind(open_beside(stored.main, each), stored.main)]
 
 
 def has_changed_leaves(table: StoredTable, *, in_sample: bool = False) -> bool:
@@ -100,9 +102,7 @@ def _is_marked_outdated(member: StoredTable) -> bool:
     if not isinstance(member.opened, RecordedVersion):
         return False
     snapshot = member.opened.snapshot
-    return (
-        bool(snapshot.record.outdated) and snapshot.find_folder(member.location) in snapshot.record.outdated
-    )
+    return snapshot.find_folder(member.location) in snapshot.record.outdated
 
 
 def _is_left_behind(member: StoredTable, primary: StoredTable) -> bool:

@@ -186,3 +186,36 @@ def test_the_structure_of_a_collection_is_as_the_reference_gives_it(reference, t
     ours = {"lsdb": hats_core, "path": path}
     exec(DESCRIBE, ours)
     assert ours["result"] == reference(f"import lsdb\n{DESCRIBE}", path=path)
+
+
+BUILD = """
+import lsdb
+from hats_import import CollectionArguments
+
+arguments = CollectionArguments(output_path=folder, output_artifact_name="theirs", progress_bar=False)
+arguments.catalog(input_path=raw, file_reader="parquet", highest_healpix_order=2)
+pipeline(arguments.add_margin(margin_threshold=60, is_default=True).add_index(indexing_column="id"))
+lsdb.open_catalog(f"{folder}/theirs").write_catalog(f"{folder}/written", catalog_name="written")
+"""
+REPLACE = """
+import lsdb
+
+for name, path in paths.items():
+    rows = lsdb.open_catalog(f"{path}/{name}").compute().reset_index(drop=True)
+    renumbered = lsdb.from_dataframe(rows.assign(id=rows["id"] + 1000), margin_threshold=None)
+    renumbered.write_catalog(f"{path}/{name}", catalog_name=name, overwrite=True, as_collection=False)
+"""
+
+
+def test_members_are_used_until_the_reference_replaces_the_main_table(reference, tmp_path):
+    rows = survey(200, spots=[(40, 20, 2)], halo=0)
+    reference(BUILD, folder=tmp_path, raw=saved(rows, tmp_path / "raw"))
+    paths = {"ours": collected(rows, tmp_path / "ours", margins=(60,)), "theirs": tmp_path / "theirs"}
+    for path in (*paths.values(), tmp_path / "written"):
+        catalog = hats_core.open_catalog(path)
+        assert len(catalog.crossmatch(catalog).compute()) == 200
+        assert len(catalog.id_search({"id": 7}).compute()) == 1
+    reference(REPLACE, paths=paths)
+    for path in paths.values():
+        with pytest.warns(hats_core.HatsWarning, match="index .* is not used"):
+            assert len(hats_core.open_catalog(path).id_search({"id": 1007}).compute()) == 1

@@ -131,26 +131,26 @@ def _correct_units(plan: Plan, error: UnitsDiffer) -> Plan:
         inputs = {name: corrected[each] for name, each in old.children.items()}
         new = old if inputs == old.children else replace(old, **inputs)  # type: ignore[type-var]
         if isinstance(new, FunctionStep) and new.columns.owner == error.better.owner:
-            if not error.better.changed <= new.columns.changed:
-                new = replace(
-                    new, columns=replace(new.columns, changed=new.columns.changed | error.better.changed)
-                )
+            if (changed := new.columns.changed | error.better.changed) != new.columns.changed:
+                new = replace(new, columns=replace(new.columns, changed=changed))
         elif new is not old:
-            lost = {path for each in old.children.values() for path in _lost_units(each, corrected[each])}
-            if not lost.isdisjoint(old.converted_columns):
-                raise error
-            if (
-                isinstance(new, ExpressionStep)
-                and isinstance(new.node, Reference)
-                and is_nested(new.node.type)
-            ):
-                new = replace(new, node=refer_to(new.node.path, new.child.shape.schema))
-            elif isinstance(new, ExpressionStep):
-                new = replace(new, node=_require_unconverted(new.node, frozenset(lost), error))
+            lost = frozenset().union(*(_lost_units(each, corrected[each]) for each in old.children.values()))
+            new = _without_units(new, lost, error)
         corrected[old] = new
     if corrected[plan] is plan:
         raise error
     return corrected[plan]
+
+
+def _without_units(step: Plan, lost: frozenset[str], error: UnitsDiffer) -> Plan:
+    """A later step, whose inputs have lost the units of some columns."""
+    if not lost.isdisjoint(step.converted_columns):
+        raise error
+    if not isinstance(step, ExpressionStep):
+        return step
+    if isinstance(step.node, Reference) and is_nested(step.node.type):  # its type has its fields' units
+        return replace(step, node=refer_to(step.node.path, step.child.shape.schema))
+    return replace(step, node=_require_unconverted(step.node, lost, error))
 
 
 def _lost_units(old: Plan, new: Plan) -> frozenset[str]:
