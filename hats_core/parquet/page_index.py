@@ -58,8 +58,9 @@ class PageIndex:
         ranges = [each for *_, each in missing]
         if not all(0 < start < end <= self._file.size for start, end in ranges):
             raise OSError("its page index lies outside the file")
-        for (kept, place, _), data in zip(missing, self._file.read_ranges(ranges), strict=True):
-            kept[place] = data
+        blocks = self._file.read_blocks(ranges)
+        for kept, place, (start, end) in missing:
+            kept[place] = blocks.read(start, end)
 
     def pages(self, places: Sequence[_Place]) -> list[Pages]:
         """Those of some chunks. A chunk with no index is one page."""

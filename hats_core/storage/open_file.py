@@ -77,13 +77,16 @@ class OpenFile(ABC):
     def read(self, start: int, end: int) -> bytes:
         return self.read_ranges([(start, end)])[0]
 
+    def read_blocks(self, ranges: Sequence[ByteRange]) -> Blocks:
+        """As `read_ranges`, with one read for ranges that follow each other."""
+        joined = join_ranges(ranges)
+        return Blocks(zip((start for start, _ in joined), self.read_ranges(joined), strict=True))
+
     def as_arrow(self, ranges: Sequence[ByteRange] = ()) -> pa.NativeFile:
         """A seekable Arrow file, good while this is open. From a store, `ranges` are fetched ahead."""
         import pyarrow as pa
 
-        joined = join_ranges(ranges)
-        ahead = Blocks(zip((start for start, _ in joined), self.read_ranges(joined), strict=True))
-        return pa.PythonFile(_SeekableFile(self, ahead), mode="r")
+        return pa.PythonFile(_SeekableFile(self, self.read_blocks(ranges)), mode="r")
 
     def as_stream(self) -> BinaryIO:
         """A buffered Python file, for libraries that make many small reads."""

@@ -114,7 +114,7 @@ class TileReader:
             names += [] if ranges_hold(spans[:, 0], spans[:, 1], self.request.ranges).all() else [KEY_COLUMN]
         if not names or (nbytes := total_bytes(parts)) < _SIFT_BYTES:
             return [], 1
-        if nbytes < _LOCAL_SIFT_BYTES and parts[0].source.location.is_local:
+        if parts[0].source.location.is_local and (nbytes < _LOCAL_SIFT_BYTES or self._are_few_pages(parts)):
             return [], 1
         names, largest = list(dict.fromkeys(names)), max(parts, key=lambda part: part.nbytes)
         own, whole = (
@@ -123,6 +123,11 @@ class TileReader:
         )
         share = max(own, 1) / max(whole, 1)
         return (names, share) if share <= _SIFT_SHARE and nbytes * (1 - share) >= _SIFT_BYTES else ([], 1)
+
+    def _are_few_pages(self, parts: Sequence[Part]) -> bool:
+        """Whether the conditions have left so few pages that most of those will hold a row that passes."""
+        is_few = 4 * total_bytes(parts) < sum(part.block_bytes for part in parts)
+        return is_few and self._wants_whole_tile and not self._has_long_rows
 
     @cached_property
     def _has_long_rows(self) -> bool:
