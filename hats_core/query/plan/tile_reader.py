@@ -86,14 +86,9 @@ class TileReader:
         return [part for parts in each_file(sources[0].location, choose, sources) for part in parts]
 
     def read(self, sources: Sequence[PagedSource], workspace: Workspace) -> Iterator[Rows]:
-        if self._wants_whole_tile and len(sources) == 1 and not (self.conditions or self.request.shared):
-            (source,) = sources
-            nbytes = sum(source.group_bytes(self.reader.paths(source, self.columns), source.groups))
-            if self.columns and 0 < nbytes <= workspace.chunk_bytes:  # so there is nothing to choose
-                claim_memory(nbytes)
-                rows = self._rows(self.reader.read_groups(source, None, self.columns), source)
-                yield rows if self._skips_keys else rows.sorted()
-                return
+        if len(sources) == 1 and (rows := self._read_at_once(sources[0], workspace)):
+            yield rows
+            return
         parts = self.choose_parts(sources, workspace.chunk_bytes)
         first_columns, share = self._choose_first_columns(parts)
         for stretch in batch_in_sky_order(parts, workspace.chunk_bytes / share):
@@ -101,6 +96,21 @@ class TileReader:
                 stretch = self._sift(stretch, first_columns, share, workspace)
             for batch in batch_in_sky_order(stretch, workspace.chunk_bytes):
                 yield from self._read_batch(batch, workspace)
+
+    def _read_at_once(self, source: PagedSource, workspace: Workspace) -> Rows | None:
+        """All the rows, if all are wanted and they fit a chunk, which leaves nothing to choose.
+
+        On a disk, neighbouring tasks read the tile's edges again sooner than they could share them.
+        """
+        is_shared = self.request.shared and not source.location.is_local
+        if self.conditions or is_shared or not (self._wants_whole_tile and self.columns):
+            return None
+        nbytes = sum(source.group_bytes(self.reader.paths(source, self.columns), source.groups))
+        if not 0 < nbytes <= workspace.chunk_bytes:
+            return None
+        claim_memory(nbytes)
+        rows = self._rows(self.reader.read_groups(source, None, self.columns), source)
+        return rows if self._skips_keys else rows.sorted()
 
     def _choose_first_columns(self, parts: Sequence[Part]) -> tuple[list[str], float]:
         """The columns that are worth reading before the others, if any, and their share of the bytes.
