@@ -14,7 +14,7 @@ from hats_core.errors import CatalogError
 from hats_core.format import layout
 from hats_core.format.file_record import FileRecord
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MOST_RECORD_BYTES = 64 << 20
 
 #: The commands of versions that were made by a program which keeps none.
