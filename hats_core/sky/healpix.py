@@ -15,9 +15,7 @@ KEY_COLUMN = "_healpix_29"
 KEY_END = 12 << 2 * KEY_ORDER
 ARCSEC = math.radians(1 / 3600)
 _NSIDE = 1 << KEY_ORDER
-_BLOCK_ROWS = (
-    1 << 16
-)  # larger blocks fall out of the processor's cache, and smaller ones spend longer in Python
+_BLOCK_ROWS = 1 << 16  # larger blocks fall out of the cache, and smaller ones spend longer in Python
 
 
 def cell_count(order: int) -> int:
