@@ -167,6 +167,16 @@ def test_default_null_words_can_be_kept(load, column):
     assert load(column(1, "NA"), reader=CsvReader(keep_default_na=False))["x"] == ["1", "NA"]
 
 
+def test_a_quoted_line_break_is_kept_wherever_arrow_s_blocks_end(tmp_path):
+    notes = [f"{'x' * (number % 7)}\r\nmore" for number in range(200)]
+    lines = ["ra,dec,note", *(f'1.5,2.5,"{note}"' for note in notes)]
+    (path := tmp_path / "a.csv").write_bytes("\r\n".join(lines).encode())
+    for size in range(64, 72):
+        options = arrow_csv.ReadOptions(block_size=size), arrow_csv.ParseOptions(newlines_in_values=True)
+        reader = CsvPyarrowReader(read_options=options[0], parse_options=options[1])
+        assert joined(reader.read(path))["note"] == notes
+
+
 def test_the_arrow_reader_s_chunks_are_in_bytes(column):
     sizes = [len(chunk) for chunk in CsvPyarrowReader(chunksize=2000).read(column(*range(1000)))]
     assert sum(sizes) == 1000 and 80 < max(sizes) < 130

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -298,6 +299,22 @@ class IndexedCsvReader(CsvReader):
             yield pd.concat(held, ignore_index=not held[0].index.name)
 
 
+class _WholeLineBreaks(io.RawIOBase):
+    """Ends no block between a carriage return and a line feed, which Arrow would drop even within quotes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._held = file, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        block, self._held = self._held + self._file.read(size - len(self._held)), b""
+        if len(block) > 1 and block.endswith(b"\r"):
+            block, self._held = block[:-1], b"\r"
+        return block
+
+
 class CsvPyarrowReader(BuiltInReader):
     """Reads delimited text as Arrow tables.
 
@@ -398,7 +415,9 @@ class CsvPyarrowReader(BuiltInReader):
             convert.column_types = {field.name: pa.string() for field in open_fields} | convert.column_types
         with (
             stream.open() as file,
-            arrow_csv.open_csv(file, read, convert_options=convert, **self.kwargs) as batches,
+            arrow_csv.open_csv(
+                _WholeLineBreaks(file), read, convert_options=convert, **self.kwargs
+            ) as batches,
         ):
             for batch in batches:
                 columns = [
