@@ -32,6 +32,7 @@ from hats_core.parquet.records import (
 )
 
 _CHUNKS_PER_SEEK = 3  # so many column chunks are decoded in the time that finding one takes
+_MOST_SEEKS = 32  # each passes over a row group's record, so with more it is better decoded whole
 
 
 class Footer:
@@ -106,7 +107,8 @@ class Footer:
 
     def chunks(self, group: int, count: int, numbers: Sequence[int]) -> list[Chunk]:
         """Some of the `count` column chunks of a row group, in ascending order. Few cost less than all."""
-        if len(numbers) * _CHUNKS_PER_SEEK < count and (listed := self._from_first_chunk(group, count)):
+        is_few = len(numbers) < min(count / _CHUNKS_PER_SEEK, _MOST_SEEKS)
+        if is_few and (listed := self._from_first_chunk(group, count)):
             return decode_listed(Chunk, listed, numbers)
         if len(chunks := self.row_group(group).chunks or ()) != count:
             raise OSError("a row group's columns are not those of its schema")
@@ -159,6 +161,7 @@ class RowGroups:
             raise OSError("its row groups have no sound counts of rows")
         self.footer, self._metadata, self._is_screened = footer, metadata, False
         self._kept: dict[tuple[int, int], Chunk] = {}
+        self._sought: set[int] = set()  # the columns that `column` was asked for
         self._physical_types: dict[int, int] = {}
 
     def physical_type(self, number: int) -> int:
@@ -166,9 +169,6 @@ class RowGroups:
             name = self._metadata.schema.column(number).physical_type
             self._physical_types[number] = Physical.__members__.get(name, -1)
         return self._physical_types[number]
-
-    def rows(self, group: int) -> int:
-        return self.footer.row_counts[group]
 
     def chunks(self, group: int, numbers: Sequence[int]) -> list[Chunk]:
         """Those of some Parquet columns. Each is decoded once, when it is first asked for."""
@@ -179,7 +179,12 @@ class RowGroups:
 
     def column(self, groups: Sequence[int], number: int) -> list[Chunk]:
         """As `chunks`, for one column in several row groups."""
-        if missing := [group for group in groups if (group, number) not in self._kept]:
+        missing = [group for group in groups if (group, number) not in self._kept]
+        self._sought.add(number)
+        if len(self._sought) > _MOST_SEEKS:  # the caller is going through many of the columns
+            for group in missing:
+                self.chunks(group, range(self._metadata.num_columns))
+        elif missing:
             found = self.footer.column(missing, self._metadata.num_columns, number)
             for group, chunk in zip(missing, found, strict=True):
                 self._kept[group, number] = self._check(chunk, number)

@@ -144,6 +144,8 @@ def test_a_few_columns_of_a_wide_file_are_found_without_decoding_the_others(tmp_
             assert source.read_rows(names, np.array([[755, 757]])) == table.select(names)[755:757]
         with PagedSource(Location.of(file)) as source:
             assert source.statistics(names[-1]).least.to_pylist() == table[names[-1]][::600].to_pylist()
+    with PagedSource(Location.of(file)) as source:
+        assert [source.statistics(name).least[1] for name in table.column_names] == [c[600] for c in table]
 
 
 def test_an_index_that_puts_a_page_at_other_rows_is_noticed(tmp_path):
