@@ -61,6 +61,9 @@ STEPS = {
     "join with a table": lambda sky, _: sky.join(pa.table({"key": range(COUNT)}), "place", "key"),
     "concat": lambda sky, _: sky.concat(sky),
     "match": lambda sky, other: sky.crossmatch(other),
+    "match that reads epochs": lambda sky, other: sky.at_epoch(2016, epoch=2016).crossmatch(
+        other.assign(ref_epoch="2016 + 0 * a")
+    ),
     "left match": lambda sky, other: sky.crossmatch(other, how="left"),
     "nested match": lambda sky, other: sky.crossmatch_nested(other),
     "join": lambda sky, other: sky.join(other, "place", "other", radius_arcsec=1),
