@@ -14,16 +14,21 @@ _ROOMY_CHUNK_BYTES = 80 << 20
 _ROOMY_CHUNKS_PER_WORKER = 6
 
 
-def fitting_chunk_bytes(nbytes: int, columns: int, workers: int) -> int:
+def fitting_chunk_bytes(nbytes: int, columns: int, workers: int, most_bytes: int) -> int:
     """Enough that wide rows come in batches of some length, and that the runs are few.
 
     Each window of a merge cuts every run under the interpreter's lock, so that work grows with the square of
     their number. Hence they should be well under what can be merged at once.
+
+    `most_bytes` is the largest chunk that the budget has room for. Speed alone gets no more than half of it,
+    so that the rest can hold runs.
     """
     for_width = min(
         columns * _COLUMN_BYTES_IN_BATCH * BATCHES_PER_CHUNK, nbytes // (_LEAST_CHUNKS_PER_WORKER * workers)
     )
     for_speed = min(_ROOMY_CHUNK_BYTES, nbytes // (_ROOMY_CHUNKS_PER_WORKER * workers))
+    if 2 * for_speed > most_bytes:
+        for_speed = 0
     return max(for_width, for_speed, int(nbytes / _USUAL_RUNS / _RUN_FILLING))
 
 

@@ -24,7 +24,7 @@ from hats_core.errors import (
 from hats_core.execution import Executor, Progress, ProgressEvent, open_executor, progress_bars
 from hats_core.execution.checkpoints import Checkpoints, ScratchSpent, TaskOutputs
 from hats_core.execution.digest import digest
-from hats_core.execution.sizing import Sizing
+from hats_core.execution.sizing import Sizing, most_chunk_bytes
 from hats_core.format.finding import is_finished
 from hats_core.shuffle import Ordering, SortedRun, reduce_fan_in
 from hats_core.shuffle.fitting import fitting_chunk_bytes, is_worth_compressing
@@ -130,7 +130,9 @@ class Job:
 
     def fit(self, nbytes: int, columns: int) -> None:
         """Size the tasks for rows of so many bytes in all. It counts only before the first stage."""
-        chunk_bytes = fitting_chunk_bytes(nbytes, columns, self.sizing.workers)
+        chunk_bytes = fitting_chunk_bytes(
+            nbytes, columns, self.sizing.workers, most_chunk_bytes(self.checkpoints.executor)
+        )
         self.checkpoints.fit(chunk_bytes, compresses=is_worth_compressing(nbytes))
 
     @contextmanager

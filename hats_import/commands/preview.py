@@ -54,7 +54,7 @@ def preview(given: ImportArguments | CollectionArguments) -> Preview:
         IndexFeed.of(reader, index.layout)
     # Detections are sorted twice: by their key, and then by their object's position.
     nbytes = int(plan.estimated_bytes + 2 * sum(nest.input.estimated_bytes for nest in nests))
-    chunk = fitting_chunk_bytes(nbytes, len(plan.schema), executor.workers)
+    chunk = fitting_chunk_bytes(nbytes, len(plan.schema), executor.workers, most_chunk_bytes(executor))
     chunk = min(max(chunk, executor.chunk_bytes), most_chunk_bytes(executor))
     runs = nbytes + len(indexes) * plan.estimated_rows * _INDEX_ROW_BYTES
     held = min(runs, spare_bytes(executor, chunk))

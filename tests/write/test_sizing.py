@@ -69,10 +69,13 @@ def test_runs_beyond_the_machine_s_memory_are_compressed(build, tmp_path, monkey
 
 
 def test_chunks_grow_with_width_and_to_spare_a_merge_level():
-    assert fitting.fitting_chunk_bytes(1000 * MB, 10, 16) < USUAL_CHUNK_BYTES
-    assert USUAL_CHUNK_BYTES < fitting.fitting_chunk_bytes(1000 * MB, 10, 2) < 4 * USUAL_CHUNK_BYTES
-    assert fitting.fitting_chunk_bytes(1000 * MB, 1000, 2) > 4 * USUAL_CHUNK_BYTES
-    assert 50_000 * MB / fitting.fitting_chunk_bytes(50_000 * MB, 10, 2) < FAN_IN
+    def chunk(megabytes, columns, workers, most=512):
+        return fitting.fitting_chunk_bytes(megabytes * MB, columns, workers, most * MB)
+
+    assert chunk(1000, 10, 16) < USUAL_CHUNK_BYTES < chunk(1000, 10, 2) < 4 * USUAL_CHUNK_BYTES
+    assert chunk(1000, 10, 2, most=90) < USUAL_CHUNK_BYTES  # a tight budget is better spent on holding runs
+    assert chunk(1000, 1000, 2) > 4 * USUAL_CHUNK_BYTES
+    assert 50_000 * MB / chunk(50_000, 10, 2) < FAN_IN
 
 
 @pytest.mark.parametrize("kind", ["i1", "u2", "f2", "f4", "i8"])
