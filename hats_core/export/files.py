@@ -16,7 +16,7 @@ from hats_core.errors import ArgumentError, listed
 from hats_core.export import csv, ecsv, fits, votable
 from hats_core.export.spool import spool_rows
 from hats_core.parquet.voparquet import Astrometry, field_meaning, for_storage
-from hats_core.parquet.writer import write_parquet
+from hats_core.parquet.writer import ParquetOptions, write_parquet
 from hats_core.positions import is_named_in_hours, position_candidates, unit_in_name
 from hats_core.storage import Location
 from hats_core.storage.failures import explained
@@ -83,7 +83,9 @@ class Export:
         schema = astrometry.label(schema) if astrometry else schema
         if self.format == "parquet":
             stored = for_storage(schema, astrometry)
-            write_parquet(self.file, stored, (pa.Table.from_arrays(t.columns, schema=stored) for t in tables))
+            labelled = (pa.Table.from_arrays(table.columns, schema=stored) for table in tables)
+            # More programs read zstd than LZ4.
+            write_parquet(self.file, stored, labelled, ParquetOptions(overrides={"compression": "zstd"}))
         elif self.format == "csv":
             csv.check_csv_columns(schema)
             with self.file.writer() as sink:

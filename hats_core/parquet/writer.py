@@ -33,7 +33,7 @@ CONTENT_KEY = "hats.content"
 ARROW_SCHEMA_KEY = b"ARROW:schema"
 _BLOCK_BYTES = 1 << 20
 _SAMPLE_ROWS = 2048
-_LEAST_SAVING = 0.02  # of a column's size, for which zstd's entropy coding is worth its time
+_MOST_GROWTH = 0.02  # of a file's size, which may be given for the speed of LZ4
 _FLOATS = (pa.float32().id, pa.float64().id)
 _ENCODING_KEYS = {"use_dictionary", "use_byte_stream_split", "column_encoding"}
 
@@ -189,14 +189,13 @@ def _encoding(values: pa.Array) -> str | None:
 def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
     chosen = _encodings(sample)
     arguments: dict[str, Any] = {
+        "compression": "zstd",  # at Arrow's default level, 1
         "write_page_checksum": True,
         "write_page_index": True,
         "write_batch_size": PAGE_ROWS,
         "max_rows_per_page": PAGE_ROWS,
         "data_page_size": _PAGE_BYTES,
     }
-    if "compression" not in options.overrides:
-        arguments |= {"compression": "zstd", "compression_level": 1}
     if not _ENCODING_KEYS & set(options.overrides):
         if KEY_COLUMN in chosen:
             chosen[KEY_COLUMN] = "DELTA_BINARY_PACKED"
@@ -211,28 +210,29 @@ def _arguments(sample: pa.Table, options: ParquetOptions) -> dict[str, Any]:
             pq.SortingColumn(list(chosen).index(name)) for name in options.sorted_by
         ]
     if len(sample) >= LEAST_GROUP_ROWS and not options.overrides:  # a smaller file is not worth the trial
-        arguments["compression_level"] = _compression_levels(sample.slice(0, _SAMPLE_ROWS), arguments)
+        arguments["compression"] = _choose_codecs(sample.slice(0, _SAMPLE_ROWS), arguments)
     return arguments | dict(options.overrides)
 
 
-def _compression_levels(sample: pa.Table, arguments: Mapping[str, Any]) -> dict[str, int]:
-    """The level of zstd for each Parquet column, by its path: 1 where that saves space, and otherwise -1.
+def _choose_codecs(sample: pa.Table, arguments: Mapping[str, Any]) -> dict[str, str]:
+    """For each Parquet column, by its path: LZ4 for as many as the file can afford, and zstd for the rest.
 
-    Level -1 finds the same repeats, but leaves out the entropy coding. That takes a third of the time to
-    write measured numbers, whose digits it cannot shrink.
+    LZ4 finds the same repeats, and takes half the time to write and to read. It lacks the entropy coding,
+    which cannot shrink the digits of measured numbers anyway.
     """
 
-    def sizes(level: int) -> dict[str, int]:
+    def sizes(codec: str) -> dict[str, int]:
         footers: list[pq.FileMetaData] = []
-        trial = {**arguments, "compression_level": level, "metadata_collector": footers}
+        trial = {**arguments, "compression": codec, "metadata_collector": footers}
         with pq.ParquetWriter(pa.MockOutputStream(), sample.schema, **trial) as writer:
             writer.write_table(sample)
         chunks = map(footers[0].row_group(0).column, range(footers[0].num_columns))
         return {chunk.path_in_schema: chunk.total_compressed_size for chunk in chunks}
 
-    coded, plain = sizes(1), sizes(-1)
-    # A column that takes under a byte a row may just be empty here, which says nothing of its later values.
-    return {
-        path: 1 if size < max((1 - _LEAST_SAVING) * plain[path], len(sample)) else -1
-        for path, size in coded.items()
-    }
+    small, quick = sizes("zstd"), sizes("lz4")
+    codecs, room = dict.fromkeys(small, "zstd"), _MOST_GROWTH * sum(small.values())
+    for path in sorted(small, key=lambda path: quick[path] - small[path]):
+        # A column that takes under a bit a row may just be empty here, which says nothing of later values.
+        if 8 * small[path] >= len(sample) and (room := room - quick[path] + small[path]) >= 0:
+            codecs[path] = "lz4"
+    return codecs
