@@ -87,18 +87,24 @@ def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
     return pc.take(table, from_numpy(rows), boundscheck=False)
 
 
+def ignore_nulls(array: pa.Array) -> pa.Array:
+    """A view of an array of numbers, with anything at all in the place of each null."""
+    return pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
+
+
+def numbers_of(array: pa.Array) -> np.ndarray:
+    """The same view, for NumPy."""
+    return to_numpy(ignore_nulls(array))
+
+
 def _split_nulls(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The numbers, with anything in place of a null, and for each a 1 if it is valid."""
-    bits, values = array.buffers()
-    plain = pa.Array.from_buffers(array.type, len(array), [None, values], offset=array.offset)
-    return plain, _unpack_bits(bits, array)
+    return ignore_nulls(array), _unpack_bits(array.buffers()[0], array)
 
 
 def take_valid(column: Column, rows: Ints) -> pa.Array:
     """The numbers in these rows, of which none is null."""
-    array = contiguous(column)
-    plain = pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset)
-    return pc.take(plain, from_numpy(rows), boundscheck=False)
+    return pc.take(ignore_nulls(contiguous(column)), from_numpy(rows), boundscheck=False)
 
 
 def is_ascending(values: np.ndarray) -> bool:

@@ -18,10 +18,16 @@ def nested_fields(kind: pa.DataType) -> list[pa.Field]:
 
 def column_paths(schema: pa.Schema) -> list[str]:
     """Every name that selects something: the columns, then each `nest.field`."""
-    return [
-        *schema.names,
-        *(f"{nest.name}.{field.name}" for nest in schema for field in nested_fields(nest.type)),
-    ]
+    return [*schema.names, *(path for path, _ in _fields_of_nests(schema))]
+
+
+def fields_by_path(schema: pa.Schema) -> dict[str, pa.Field]:
+    """What each of `column_paths` selects."""
+    return dict(_fields_of_nests(schema)) | {field.name: field for field in schema}
+
+
+def _fields_of_nests(schema: pa.Schema) -> list[tuple[str, pa.Field]]:
+    return [(f"{nest.name}.{field.name}", field) for nest in schema for field in nested_fields(nest.type)]
 
 
 def _by_column(schema: pa.Schema, paths: Sequence[str]) -> dict[str, list[str] | None]:

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Floats, from_numpy, to_numpy
+from hats_core.arrays import Floats, from_numpy, numbers_of, to_numpy
 from hats_core.convert.text_values import (
     Notation,
     as_arrow_spells,
     cast_or_none,
     holds,
     null_where,
-    numbers_of,
     strings,
     without_null_words,
 )

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Mask, from_numpy, from_texts, to_numpy
+from hats_core.arrays import Mask, from_numpy, from_texts, numbers_of, to_numpy
 from hats_core.convert.cells import EXACT_IN_DOUBLE
 from hats_core.errors import RowError
 
@@ -55,13 +55,6 @@ def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
 def holds(mask: pa.Array | pa.ChunkedArray) -> Mask:
     """Where a boolean array is true, and not false or null."""
     return to_numpy(pc.and_kleene(mask, mask.is_valid()) if mask.null_count else mask)
-
-
-def numbers_of(values: pa.Array) -> np.ndarray:
-    """A view of an array of numbers, with anything at all where it is null."""
-    return to_numpy(
-        pa.Array.from_buffers(values.type, len(values), [None, values.buffers()[1]], 0, values.offset)
-    )
 
 
 def without_null_words(text: pa.Array, notation: Notation) -> pa.Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain, islice
 from typing import TypeVar
 
 from hats_core.execution.futures import map_futures
@@ -41,6 +42,12 @@ class ThreadExecutor:
     def map(
         self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = False
     ) -> Iterator[tuple[int, R]]:
+        firsts = list(islice(tasks := iter(tasks), 2))
+        if len(firsts) < 2:  # handing a small query's one task to a thread would take a tenth of its time
+            yield from enumerate(map(function, firsts))
+            return
+        tasks = chain(iter(firsts), tasks)
+        del firsts  # a task may hold rows
         with (
             closing(ProcessOverflow(self.workers, self.memory, self.chunk_bytes)) as overflow,
             ExitStack() as stack,

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Column, Mask, contiguous, from_numpy, to_numpy
+from hats_core.arrays import Column, Mask, contiguous, from_numpy, numbers_of, to_numpy
 from hats_core.convert.frames import to_column, to_series
 from hats_core.expression.literals import build_array, make_constant
 from hats_core.expression.sky import compute_sky_function
@@ -40,11 +40,8 @@ def _unpack(*arguments: Values) -> tuple[list[np.ndarray], Mask | None]:
     """Numbers for NumPy, with anything in the place of nulls, and where any argument is null."""
     arrays = [pa.repeat(each, 1) if isinstance(each, pa.Scalar) else contiguous(each) for each in arguments]
     nulls = [to_numpy(array.is_null()) for array in arrays if array.null_count]
-    bare = [
-        pa.Array.from_buffers(a.type, len(a), [None, a.buffers()[1]], offset=a.offset) if a.null_count else a
-        for a in arrays
-    ]
-    return list(map(to_numpy, bare)), functools.reduce(operator.or_, nulls) if nulls else None
+    numbers = [numbers_of(array) if array.null_count else to_numpy(array) for array in arrays]
+    return numbers, functools.reduce(operator.or_, nulls) if nulls else None
 
 
 def _pack(numbers: np.ndarray, nulls: Mask | None) -> pa.Array:

@@ -86,14 +86,13 @@ class Pairs(NamedTuple):
         columns = [column for column in zip(*parts, strict=True) if column[0] is not None]
         return cls(*map(np.concatenate, columns))
 
-    def select(self, rows: Ints | Mask | slice) -> Pairs:
+    def select(self, rows: Ints | Mask) -> Pairs:
+        if rows.dtype == bool:
+            if not (dropped := len(rows) - np.count_nonzero(rows)):
+                return self
+            if dropped * _LONG_STRETCH >= len(rows):  # NumPy copies short stretches faster by their numbers
+                rows = np.flatnonzero(rows)
         return Pairs(*(pick(column, rows) for column in self if column is not None))
-
-    def where(self, kept: Mask) -> Pairs:
-        """NumPy copies long stretches fastest by a mask, and short ones by their numbers."""
-        if not (dropped := len(kept) - np.count_nonzero(kept)):
-            return self
-        return self.select(kept if dropped * _LONG_STRETCH < len(kept) else np.flatnonzero(kept))
 
     def sort_by_left(self) -> Pairs:
         return self.select(np.argsort(self.left, kind="stable"))
@@ -121,7 +120,7 @@ class Pairs(NamedTuple):
             return pairs
         starts, kept = run_starts(contest.left), np.ones(len(self.left), bool)
         kept[rivals] = spread(np.zeros_like(starts), np.diff(starts, append=len(rivals))) < count
-        return pairs.where(kept)
+        return pairs.select(kept)
 
 
 def _rank_order(pairs: Pairs) -> Ints:
@@ -294,7 +293,7 @@ def _test_pairs(left: Sources, right: Sources, lefts: Ints, rights: Ints, limits
             sigmas = np.where((arcsec == 0) & (sigma == 0), 0, arcsec / sigma)
         if limits.max_sigma is not None:
             wanted &= sigmas <= limits.max_sigma
-    return Pairs(lefts, rights, arcsec, sigmas).where(wanted)
+    return Pairs(lefts, rights, arcsec, sigmas).select(wanted)
 
 
 def _positions(side: Sources, rows: Ints, other: Sources, partners: Ints) -> Points:

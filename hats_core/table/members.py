@@ -21,7 +21,7 @@ from hats_core.table.opening import PlainVersion, RecordedVersion, open_beside
 from hats_core.table.table import StoredTable
 from hats_core.versions.freshness import is_as_recorded
 from hats_core.versions.history import History
-from hats_core.versions.members import Table, is_dated_before, parse_time, seems_older, was_changed_on_disk
+from hats_core.versions.members import Table, is_dated_before, is_left_behind, parse_time, was_changed_on_disk
 from hats_core.versions.snapshot import REWRITE_SAMPLE, Snapshot, spread_sample
 
 _MOST_RECORDS = 50
@@ -109,14 +109,9 @@ def _is_left_behind(member: StoredTable, primary: StoredTable) -> bool:
     """For two tables of one collection. With no record of this state, the last that has one tells."""
     if not isinstance(opened := primary.opened, PlainVersion):
         return _is_marked_outdated(member)
-    table, main = _as_table(member), _as_table(primary)
-    if opened.version == 1 or (head := History(opened.root).read_head()) is None:
-        return seems_older(table, main)
-    last = Snapshot(opened.root, head)
-    folder, main_folder = last.find_folder(member.location), last.find_folder(primary.location)
-    if not (folder and main_folder) or table.is_rebuilt_since(last.properties(folder)):
-        return table.is_ours or seems_older(table, main)
-    return folder in head.outdated or not (is_as_recorded(last, main_folder) and is_as_recorded(last, folder))
+    head = None if opened.version == 1 else History(opened.root).read_head()
+    last = head and Snapshot(opened.root, head)
+    return is_left_behind(_as_table(member), _as_table(primary), last, is_as_recorded)
 
 
 def _as_table(table: StoredTable) -> Table:

@@ -5,6 +5,7 @@ Our own changes keep them true. A record marks those that may not be, until they
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -77,6 +78,22 @@ def seems_older(member: Table, main: Table) -> bool:
     return is_dated_before(member, main) or was_changed_on_disk(main, member)
 
 
+def is_left_behind(
+    member: Table, main: Table, last: Snapshot | None, is_as_recorded: Callable[[Snapshot, str], bool]
+) -> bool:
+    """For two tables of one collection, in a state that we did not make. `last` is the last that we did.
+
+    `is_as_recorded` tells whether the table in a folder is as that version has it.
+    """
+    if last is None:
+        return seems_older(member, main)
+    folder, main_folder = last.find_folder(member.location), last.find_folder(main.location)
+    if not (folder and main_folder) or member.is_rebuilt_since(last.properties(folder)):
+        return member.is_ours or seems_older(member, main)
+    is_unchanged = is_as_recorded(last, main_folder) and is_as_recorded(last, folder)
+    return folder in last.record.outdated or not is_unchanged
+
+
 def find_outdated(found: Snapshot, head: Snapshot | None) -> set[str]:
     """The folders of the members that may be untrue, in a state that we did not make. `head` is our last."""
     properties = found.properties("")
@@ -91,18 +108,13 @@ def find_outdated(found: Snapshot, head: Snapshot | None) -> set[str]:
         return set()
     main_table, content = Table(found.locate(main), found.properties(main)), _content(found, main)
 
+    def has_same_rows(last: Snapshot, folder: str) -> bool:
+        return (own := _content(found, folder)) is not None and own == _content(last, folder)
+
     def is_outdated(folder: str) -> bool:
         member = Table(found.locate(folder), found.properties(folder))
-        if content and member.properties.primary_content == content:
-            return False
-        if head is None:
-            return seems_older(member, main_table)
-        if folder in head.record.folders and _content(head, folder) == _content(found, folder):
-            if content and _content(head, main) == content:
-                return folder in head.record.outdated
-            if not member.is_rebuilt_since(head.properties(folder)):
-                return True
-        return member.is_ours or seems_older(member, main_table)
+        is_of_these_rows = content and member.properties.primary_content == content
+        return not is_of_these_rows and is_left_behind(member, main_table, head, has_same_rows)
 
     return set(filter(is_outdated, inner.intersection(members)))
 

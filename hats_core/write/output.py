@@ -55,7 +55,7 @@ class LeafWriter:
         """The same writer, carrying only what these tiles need."""
         if not (added := self.added_files):
             return self
-        own = added.tiles.select(added.tiles.touching(tiles.ranges))
+        own = added.tiles.within(tiles.ranges)
         return replace(self, added_files=replace(added, tiles=own))
 
     def write(self, pixel: Pixel, tables: Iterable[pa.Table], outputs: TaskOutputs) -> Leaf:

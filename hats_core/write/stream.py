@@ -76,7 +76,7 @@ class PartialFeed(Feed):
         return self.feed.sample_bytes
 
     def near(self, homes: Tiles) -> PartialFeed:
-        own = self.homes.select(self.homes.touching(homes.ranges))
+        own = self.homes.within(homes.ranges)
         return replace(self, feed=self.feed.near(homes), homes=own)
 
     def rows(self, table: pa.Table, home: Pixel) -> pa.Table:

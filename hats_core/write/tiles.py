@@ -190,6 +190,6 @@ def feed_from_runs(
         start, end = (
             key[0][1] if key else bound for key, bound in zip(share.keys, WHOLE_SKY[0], strict=True)
         )
-        if share.runs and len(own := tiles.select(tiles.touching(np.array([[start, end]])))):
+        if share.runs and len(own := tiles.within(np.array([[start, end]]))):
             sources.append(_MergedTiles(share, own, None, ordering, ordering.schema, tuple(own_patches)))
     return stream_tiles(job, stage, sources, Sink(feeds=tuple(feeds))).fed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hats_core.arrays import Floats, Ints, Mask, contiguous, from_numpy, to_numpy
+from hats_core.arrays import Floats, Ints, Mask, contiguous, from_numpy, numbers_of, to_numpy
 from hats_core.convert.axes import Axis
 from hats_core.convert.text_angles import floats_of
 from hats_core.convert.text_values import (
@@ -19,7 +19,6 @@ from hats_core.convert.text_values import (
     cast_or_none,
     holds,
     holds_every_digit,
-    numbers_of,
     parse,
     without_null_words,
 )

@@ -263,7 +263,7 @@ class OuterMatch(Match):
     @cached_property
     def tiles(self) -> Tiles:
         tiles = joint_tiles(self.left.tiles, self.right.tiles)
-        return tiles.select(tiles.touching(self.cover))
+        return tiles.within(self.cover)
 
     def _tile_rows(self, tile: Pixel, request: Request, workspace: Workspace) -> Iterator[Rows]:
         names = self.shape.columns_of(request.columns)

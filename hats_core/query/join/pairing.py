@@ -137,7 +137,7 @@ class Pairing(Plan):
     def tiles(self) -> Tiles:
         """The finer of the two tilings, so that no partition has more rows than a tile of either side."""
         tiles = finer_tiles(self.left.tiles_in(self.cover), self.right.tiles)
-        return tiles.select(tiles.touching(self.cover))
+        return tiles.within(self.cover)
 
     def _sides(self, paths: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The paths wanted of the left rows, and of the right."""

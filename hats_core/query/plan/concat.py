@@ -59,7 +59,7 @@ class Concat(Plan):
     @cached_property
     def tiles(self) -> Tiles:
         tiles = joint_tiles(self.first.tiles, self.second.tiles)
-        return tiles.select(tiles.touching(self.cover))
+        return tiles.within(self.cover)
 
     @cached_property
     def cover(self) -> Ints:

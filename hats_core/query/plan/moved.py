@@ -79,7 +79,7 @@ class Displaced(Plan):
     @cached_property
     def tiles(self) -> Tiles:
         tiles = self.child.tiles.with_empty_sky()
-        return tiles.select(tiles.touching(self.cover))
+        return tiles.within(self.cover)
 
     def _sources(self, ranges: Ints) -> Ints:
         return self.reach.sources(ranges) if self.reach else WHOLE_SKY

@@ -9,16 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hats_core.arrays import Column, Ints, contiguous, is_list
-from hats_core.convert.columns import nested_fields
+from hats_core.convert.columns import fields_by_path, nested_fields
 from hats_core.convert.units import UNKNOWN_UNIT, field_unit
 from hats_core.expression.grouped import item_type
 from hats_core.query.plan.rows import Rows
-
-
-def fields_by_path(schema: pa.Schema) -> dict[str, pa.Field]:
-    """Each column, and each `nest.field`."""
-    inner = {f"{nest.name}.{field.name}": field for nest in schema for field in nested_fields(nest.type)}
-    return inner | {field.name: field for field in schema}
 
 
 def paths_with_units(schema: pa.Schema) -> frozenset[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -117,8 +117,6 @@ class QueryRun:
             workers = self.executor.workers
             allowance = min(self.workspace.hold_bytes * workers // TASKS_AT_ONCE, _EARLY_BYTES)
             map_tasks = partial(self.executor.map_reading_ahead, allowance=allowance)
-        elif total == 1 and isinstance(self.executor, ThreadExecutor):
-            map_tasks = _map_here
         with closing(map_tasks(function, tasks, ordered=ordered)) as results:  # type: ignore[type-var]
             for done, result in enumerate(results, start=1):
                 report(ProgressEvent(stage, done, total))
@@ -126,13 +124,6 @@ class QueryRun:
 
     def resolve_reductions(self, nodes: Sequence[Node]) -> list[Node]:
         return resolve_reductions(nodes, self)
-
-
-def _map_here(
-    function: Callable[[Any], R], tasks: Iterable[Any], *, ordered: bool = False
-) -> Iterator[tuple[int, R]]:
-    """Handing a small query's one task to another thread would take a tenth of its time."""
-    yield from enumerate(map(function, tasks))
 
 
 def checked_resources(options: RunOptions) -> Resources:

@@ -142,7 +142,7 @@ def plan_key_checks(job: Job, target: RewriteTarget, edits: RowEdits, kept: Tile
         else:
             among = new.read_few_keys(job)
             check = KeyCheck(replace(KeyFeed.of(key), among=among), way_out=_REPLACE_OR_REMOVE)
-            tiles = kept.select(kept.touching(find_tiles(job, target, new, among).ranges))
+            tiles = kept.within(find_tiles(job, target, new, among).ranges)
         sources, sink = target.read_tiles(job, tiles, key.paths), Sink(feeds=(check.feed,))
         checks.append(replace(check, kept=stream_tiles(job, f"stored {stage}", sources, sink).fed[0]))
     return checks

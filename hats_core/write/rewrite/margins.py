@@ -93,12 +93,12 @@ class MarginRewrite:
         carried, unknown = targets.select(is_covered), targets.select(~is_covered)
 
         carry = _OldMarginRows(feed.ordering, feed.reader, carried, feed.arcsec, self.changes.rewritten)
-        leaves = old.tiles.select(old.tiles.touching(carried.ranges))
+        leaves = old.tiles.within(carried.ranges)
         (old_runs,) = feed_from_leaves(job, f"old {old.location.name}", old, [carry], leaves)
         kept = self.changes.kept
         around = kept.select(tiles_around(unknown, kept, feed.arcsec)) if len(unknown) else unknown
         (more,) = feed_from_leaves(
             job, f"around {old.location.name}", before, [replace(feed, targets=unknown)], around
         )
-        replaced = old.tiles.select(old.tiles.touching(targets.ranges))
+        replaced = old.tiles.within(targets.ranges)
         return self._build().write(primary, [*old_runs, *more, *runs], *self.table.divide_files(replaced))

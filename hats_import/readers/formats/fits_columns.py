@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import from_numpy, to_numpy
+from hats_core.arrays import from_numpy, numbers_of, to_numpy
 from hats_core.convert.columns import gather_cells
-from hats_core.convert.text_values import Notation, bytes_of, null_where, numbers_of, parse, strings
+from hats_core.convert.text_values import Notation, bytes_of, null_where, parse, strings
 from hats_core.errors import DataError
 from hats_import.readers.formats.fits_header import FitsHeader
 
