@@ -94,7 +94,7 @@ def ignore_nulls(array: pa.Array) -> pa.Array:
 
 def numbers_of(array: pa.Array) -> np.ndarray:
     """The same view, for NumPy."""
-    return to_numpy(ignore_nulls(array))
+    return to_numpy(ignore_nulls(array) if array.null_count else array)
 
 
 def _split_nulls(array: pa.Array) -> tuple[pa.Array, np.ndarray]:

@@ -40,8 +40,7 @@ def _unpack(*arguments: Values) -> tuple[list[np.ndarray], Mask | None]:
     """Numbers for NumPy, with anything in the place of nulls, and where any argument is null."""
     arrays = [pa.repeat(each, 1) if isinstance(each, pa.Scalar) else contiguous(each) for each in arguments]
     nulls = [to_numpy(array.is_null()) for array in arrays if array.null_count]
-    numbers = [numbers_of(array) if array.null_count else to_numpy(array) for array in arrays]
-    return numbers, functools.reduce(operator.or_, nulls) if nulls else None
+    return list(map(numbers_of, arrays)), functools.reduce(operator.or_, nulls) if nulls else None
 
 
 def _pack(numbers: np.ndarray, nulls: Mask | None) -> pa.Array:

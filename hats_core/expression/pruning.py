@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hats_core.arrays import Column, Mask, contiguous, from_numpy, to_numpy
+from hats_core.arrays import Column, Mask, contiguous, from_numpy, numbers_of, to_numpy
 from hats_core.errors import ArgumentError
 from hats_core.expression.evaluation import FAILURES, evaluate_constant
 from hats_core.expression.kernels import apply_function, to_mask
@@ -66,7 +66,7 @@ def _to_ordered(values: Column) -> pa.Array:
     array = contiguous(to_plain(values))
     if is_text(array.type) or is_bytes(array.type):
         return array.cast(pa.large_binary())
-    if pa.types.is_floating(array.type):
+    if pa.types.is_floating(array.type) and np.isnan(numbers_of(array)).any():
         return pc.if_else(pc.is_nan(array), pa.nulls(1, array.type)[0], array)
     return array
 
@@ -169,9 +169,11 @@ class _Judge:
             if pa.types.is_temporal(kind) and pa.types.is_integer(given.type):
                 given = given.cast(to_ticks(pa.nulls(0, kind)).type).view(kind)
             bounds.append(cast_values(given, kind))
+        least, greatest = bounds
         # A writer that let NaN into one bound may have spoilt the other.
-        is_known, unknown = pc.and_(*(each.is_valid() for each in bounds)), pa.nulls(1, kind)[0]
-        least, greatest = (pc.if_else(is_known, each, unknown) for each in bounds)
+        if least.null_count or greatest.null_count:
+            is_known, unknown = pc.and_(least.is_valid(), greatest.is_valid()), pa.nulls(1, kind)[0]
+            least, greatest = (pc.if_else(is_known, each, unknown) for each in bounds)
         # The nulls of a nested field are not rows, so they do not show that a block has no values.
         return _Span(least, greatest, ~self._everywhere if node.nest else known.empty)
 

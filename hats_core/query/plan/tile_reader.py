@@ -98,7 +98,7 @@ class TileReader:
                 yield from self._read_batch(batch, workspace)
 
     def _read_at_once(self, source: PagedSource, workspace: Workspace) -> Rows | None:
-        """All the rows, if all are wanted and they fit a chunk, which leaves nothing to choose.
+        """All the rows, if all are wanted and they fit at once, which leaves nothing to choose.
 
         On a disk, neighbouring tasks read the tile's edges again sooner than they could share them.
         """
@@ -106,7 +106,7 @@ class TileReader:
         if self.conditions or is_shared or not (self._wants_whole_tile and self.columns):
             return None
         nbytes = sum(source.group_bytes(self.reader.paths(source, self.columns), source.groups))
-        if not 0 < nbytes <= workspace.chunk_bytes:
+        if not 0 < nbytes <= _most_at_once(workspace):
             return None
         claim_memory(nbytes)
         rows = self._rows(self.reader.read_groups(source, None, self.columns), source)
@@ -185,7 +185,7 @@ class TileReader:
         ranges, nbytes = self.request.ranges, total_bytes(parts)
         if self.request.shared and nbytes <= workspace.hold_bytes:
             yield concatenate([rows.within(ranges) for rows in self._share(parts, workspace)]).sorted()
-        elif nbytes <= min(2 * workspace.chunk_bytes, workspace.hold_bytes) or (
+        elif nbytes <= _most_at_once(workspace) or (
             len(parts) > 1 and nbytes <= workspace.hold_bytes // 2  # their keys interleave
         ):
             claim_memory(nbytes)
@@ -309,6 +309,11 @@ class TileReader:
         if (inside := keys_in_tile(keys, self.home, points)) is None:
             raise CatalogError(f"{source.location} holds rows outside its tile. Run `hats verify`.")
         return inside
+
+
+def _most_at_once(workspace: Workspace) -> int:
+    """Rows that take a little more than a chunk are not worth cutting."""
+    return min(2 * workspace.chunk_bytes, workspace.hold_bytes)
 
 
 def keys_of(points: Points, fallback: int | Ints) -> Ints:
