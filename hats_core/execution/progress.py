@@ -81,6 +81,8 @@ def _counting_bytes(show: Callable[[ProgressEvent, str], None]) -> Iterator[Prog
                 unfinished[event.stage] = event, before
             nbytes = fetched_bytes() - before
             show(event, f"{format_size(nbytes)} fetched" if nbytes else "")
+            if fetched_bytes() and repeater.ident is None and not over.is_set():  # not for local work
+                repeater.start()
 
     def repeat() -> None:
         while not over.wait(_SECONDS_BETWEEN_LOOKS):
@@ -90,12 +92,13 @@ def _counting_bytes(show: Callable[[ProgressEvent, str], None]) -> Iterator[Prog
                         report(event)
 
     repeater = threading.Thread(target=repeat, name="hats-progress", daemon=True)
-    repeater.start()
     try:
         yield report
     finally:
-        over.set()
-        repeater.join()
+        with showing:
+            over.set()
+        if repeater.ident is not None:
+            repeater.join()
 
 
 class _Lines:

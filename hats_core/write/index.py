@@ -17,7 +17,7 @@ from hats_core.execution.digest import digest
 from hats_core.format import layout
 from hats_core.format.properties import Properties, words
 from hats_core.parquet.voparquet import for_storage
-from hats_core.parquet.writer import CHUNK_BUDGET, ParquetOptions, write_parquet
+from hats_core.parquet.writer import CHUNK_BUDGET, LEAST_GROUP_ROWS, ParquetOptions, write_parquet
 from hats_core.shuffle import (
     Key,
     Ordering,
@@ -37,7 +37,6 @@ from hats_core.write.member import Primary
 from hats_core.write.output import TableChange, TableOutput
 from hats_core.write.spec import IndexLayout
 
-_LEAST_GROUP_ROWS = 1 << 15
 
 
 class EntrySource(Protocol):
@@ -157,7 +156,7 @@ class IndexBuild:
         parquet = output.leaf_writer(schema, [self.spec.column], total_rows).parquet
         if output.spec.encoding.group_rows is None:  # other readers read a whole row group for a look-up
             parquet = replace(
-                parquet, group_rows=max(_LEAST_GROUP_ROWS, total_rows * len(schema) // CHUNK_BUDGET)
+                parquet, group_rows=max(LEAST_GROUP_ROWS, total_rows * len(schema) // CHUNK_BUDGET)
             )
         parts = [
             _Part(source, output.destination.folder, path, schema, parquet)
