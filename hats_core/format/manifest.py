@@ -130,6 +130,10 @@ class Manifest:
     def find_entry(self, path: str) -> Entry | None:
         return next(self.entries(np.array([self.by_path[path]]))) if path in self.by_path else None
 
+    def tile_entries(self, tile: Pixel) -> Iterator[Entry]:
+        """Every task asks this, under the interpreter's lock, and `locate_tiles` takes many more steps."""
+        return self.entries(np.arange(*self._starts.searchsorted([tile.start, tile.start + 1])))
+
     @cached_property
     def _columns(self) -> tuple[pa.Array, pa.Array, Ints]:
         """The paths; the digests; and for each file a row of its numbers."""

@@ -96,7 +96,7 @@ class RecordedContents:
         )
 
     def leaf_files(self, pixel: Pixel) -> list[StoredFile]:
-        return list(map(self._data_file, self._entries(Tiles.of([pixel]))))
+        return list(map(self._data_file, self.manifest.tile_entries(pixel)))
 
     def _entries(self, tiles: Tiles) -> list[Entry]:
         return list(self.manifest.entries(self.manifest.locate_tiles(tiles)[0]))

@@ -38,7 +38,6 @@ from hats_core.write.output import TableChange, TableOutput
 from hats_core.write.spec import IndexLayout
 
 
-
 class EntrySource(Protocol):
     def read_entries(self, outputs: TaskOutputs) -> Iterator[pa.Table]:
         """The entries of one part, in order."""

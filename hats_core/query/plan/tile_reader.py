@@ -16,6 +16,7 @@ from hats_core.errors import CatalogError
 from hats_core.execution.read_ahead import claim_memory
 from hats_core.expression import Node, passing_rows
 from hats_core.parquet.pages import PagedSource, narrow_rows
+from hats_core.parquet.writer import PAGE_ROWS
 from hats_core.query.plan.base import Request
 from hats_core.query.plan.leaf_parts import (
     Part,
@@ -86,7 +87,7 @@ class TileReader:
         return [part for parts in each_file(sources[0].location, choose, sources) for part in parts]
 
     def read(self, sources: Sequence[PagedSource], workspace: Workspace) -> Iterator[Rows]:
-        if len(sources) == 1 and (rows := self._read_at_once(sources[0], workspace)):
+        if len(sources) == 1 and (rows := self._read_at_once(sources[0], workspace)) is not None:
             yield rows
             return
         parts = self.choose_parts(sources, workspace.chunk_bytes)
@@ -98,19 +99,25 @@ class TileReader:
                 yield from self._read_batch(batch, workspace)
 
     def _read_at_once(self, source: PagedSource, workspace: Workspace) -> Rows | None:
-        """All the rows, if all are wanted and they fit at once, which leaves nothing to choose.
+        """The rows, if there is nothing to choose: all are wanted, or they are one page, as in most margins.
 
-        On a disk, neighbouring tasks read the tile's edges again sooner than they could share them.
+        On a disk, neighbouring tasks read a tile's edges again sooner than they could share them.
         """
-        is_shared = self.request.shared and not source.location.is_local
-        if self.conditions or is_shared or not (self._wants_whole_tile and self.columns):
+        is_local, most = source.location.is_local, _most_at_once(workspace)
+        if self.conditions or not self.columns or (self.request.shared and not is_local):
             return None
+        if not self._wants_whole_tile:
+            if not is_local or source.rows > PAGE_ROWS or len(source.groups) > 1:
+                return None
+            most = min(most, _LOCAL_SIFT_BYTES)
         nbytes = sum(source.group_bytes(self.reader.paths(source, self.columns), source.groups))
-        if not 0 < nbytes <= _most_at_once(workspace):
+        if not 0 < nbytes <= most:
             return None
         claim_memory(nbytes)
         rows = self._rows(self.reader.read_groups(source, None, self.columns), source)
-        return rows if self._skips_keys else rows.sorted()
+        if self._skips_keys:
+            return rows
+        return rows.sorted() if self._wants_whole_tile else rows.sorted().within(self.request.ranges)
 
     def _choose_first_columns(self, parts: Sequence[Part]) -> tuple[list[str], float]:
         """The columns that are worth reading before the others, if any, and their share of the bytes.
