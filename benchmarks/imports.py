@@ -38,13 +38,13 @@ class Case:
 PARQUET = Build("parquet", 1_000_000)
 COLLECTION, OTHER = Build("parquet", 1_000_000, True), Build("other", 1_000_000, True)
 CASES = {
-    "parquet": Case("`parquet`", PARQUET, 16, also_at_level_1=True),
-    "csv": Case("`csv`", Build("csv", 250_000), 6),
+    "parquet": Case("`parquet`", PARQUET, 18, also_at_level_1=True),
+    "csv": Case("`csv`", Build("csv", 250_000), 10),
     "gzip": Case("`gzip`", Build("gzip", 250_000), 10),
     "fits": Case("`fits`", Build("fits", 500_000), 12),
     "small": Case("`small`", Build("small", 10_000), 6),
     "collection": Case("`parquet`, margin and index", COLLECTION, 10),
-    "ray": Case("`parquet`, `--ray local`", PARQUET, 10, ("--ray", "local")),
+    "ray": Case("`parquet`, `--ray local`", PARQUET, 12, ("--ray", "local")),
     "tiles": Case("`parquet`, small tiles", Build("parquet", 50_000), 10, reference_at_level_1=True),
 }
 

@@ -1,16 +1,21 @@
-"""Time queries of a collection's main catalog with us or with DuckDB, each to an Arrow table. Prints JSON."""
+"""Time queries of a collection's main catalog with one library, each to an Arrow table. Prints JSON."""
 
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 import hats_core
+from hats_core.execution.resources import machine_cores
+from hats_core.parquet.reader import READER_OPTIONS
 
 job = json.loads(sys.argv[1])
 FOUR = ["id", "ra", "dec", "mag_0"]
@@ -25,6 +30,20 @@ def opened() -> hats_core.Catalog:
 def select(query: str) -> pa.Table:
     leaves = f"read_parquet('{LEAVES}', hive_partitioning = false)"
     return pa.table(database.sql(query.format(leaves=leaves)))
+
+
+def read_leaves(columns: list[str] | None, faintest: float | None = None) -> pa.Table:
+    """With no versions, order or budget to care for. Text stays a dictionary."""
+
+    def read(path: str) -> pa.Table:
+        with pq.ParquetFile(path, read_dictionary=["kind"], **READER_OPTIONS) as file:
+            table = file.read(columns, use_threads=False)
+        return (
+            table if faintest is None else table.take(pc.indices_nonzero(pc.less(table["mag_0"], faintest)))
+        )
+
+    with ThreadPoolExecutor(machine_cores()) as pool:
+        return pa.concat_tables(pool.map(read, glob(str(LEAVES))))
 
 
 QUERIES = {
@@ -43,6 +62,10 @@ QUERIES = {
         "bright": lambda: select("select * from {leaves} where mag_0 < 12"),
         "columns": lambda: select(f"select {', '.join(FOUR)} from {{leaves}}"),
     },
+    "pyarrow": {
+        "bright": lambda: read_leaves(None, 12.0),
+        "columns": lambda: read_leaves(["_healpix_29", *FOUR]),
+    },
 }[job["library"]]
 
 
@@ -54,7 +77,7 @@ def summarise(table: pa.Table) -> list[float]:
 
 
 results = {}
-for name in job["queries"]:
+for name in filter(QUERIES.__contains__, job["queries"]):
     seconds = []
     for _ in range(job["repeats"] + 1):  # the first warms the process
         began = time.perf_counter()
