@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import pickle
 import sys
 import threading
 import warnings
@@ -121,6 +123,16 @@ class Parcel:
 
     def answer(self) -> Answer:
         return answer(*self.open())
+
+
+def pickled_bytes(result: Any) -> float:
+    """What sending a result takes, found without copying its arrays; infinite if plain pickle cannot."""
+    buffers: list[pickle.PickleBuffer] = []
+    try:
+        nbytes = len(pickle.dumps(result, 5, buffer_callback=buffers.append))
+    except Exception:  # whatever a user's object raises
+        return math.inf
+    return nbytes + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 def cannot_send(scheduler: str, cause: BaseException) -> HatsError:

@@ -110,7 +110,7 @@ def _is_left_behind(member: StoredTable, primary: StoredTable) -> bool:
     if not isinstance(opened := primary.opened, PlainVersion):
         return _is_marked_outdated(member)
     head = None if opened.version == 1 else History(opened.root).read_head()
-    last = head and Snapshot(opened.root, head)
+    last = Snapshot(opened.root, head) if head else None
     return is_left_behind(_as_table(member), _as_table(primary), last, is_as_recorded)
 
 

@@ -96,17 +96,19 @@ def test_a_sky_map_that_claims_an_absurd_size_is_refused(tmp_path):
         SkyMapFile.open(file)
 
 
-def test_a_large_leaf_is_as_small_as_at_level_1_whatever_its_columns_hold(tmp_path):
+def test_a_large_leaf_has_lz4_where_that_keeps_it_about_as_small_as_with_zstd(tmp_path):
     rng, rows = np.random.default_rng(0), 70_000
     words = [None] * 5000 + [f"J{number:09}" for number in rng.integers(10**9, size=rows - 5000)]
     curves = pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32), rng.random(rows).round(1))
     table = pa.table(
         {"noise": rng.random(rows), "rounded": rng.normal(20, 1, rows).round(2), "late": words, "lc": curves}
     )
-    sizes = []
+    sizes, codecs = [], []
     for overrides in ({}, {"compression_level": 1}):
         write_parquet(Location.of(tmp_path / "a"), table.schema, [table], ParquetOptions(overrides=overrides))
         assert pq.read_table(tmp_path / "a").equals(table)
         group = pq.read_metadata(tmp_path / "a").row_group(0)
         sizes.append([group.column(number).total_compressed_size for number in range(4)])
+        codecs.append([group.column(number).compression for number in range(4)])
+    assert codecs == [["LZ4", "ZSTD", "ZSTD", "ZSTD"], ["ZSTD"] * 4]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.03)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 from hats_core.expression import Node
@@ -11,6 +11,7 @@ from hats_core.query.plan.base import Plan, Request
 from hats_core.query.plan.rows import Rows
 from hats_core.query.plan.workspace import Workspace
 from hats_core.sky.pixels import Pixel, Tiles
+from hats_core.sky.ranges import pixel_to_ranges
 
 R = TypeVar("R")
 
@@ -30,6 +31,12 @@ class Task:
 
     def rows(self) -> Iterator[Rows]:
         return self.plan.read(self.request, self.workspace)
+
+
+def make_tasks(plan: Plan, tiles: Tiles, request: Request, workspace: Workspace) -> Iterator[Task]:
+    """One for each of some tiles of an optimised plan."""
+    for tile in tiles:
+        yield Task(plan, tile, replace(request, ranges=pixel_to_ranges(tile)), workspace)
 
 
 class Runner(Protocol):
@@ -55,21 +62,6 @@ class Runner(Protocol):
         ordered: bool = False,
     ) -> Iterator[tuple[Pixel, R]]:
         """Call a function for each partition of a prepared plan that touches the requested ranges."""
-
-    def tasks(self, plan: Plan, tiles: Tiles, request: Request) -> Iterator[Task]:
-        """One for each of some tiles of a prepared plan."""
-
-    def map(
-        self,
-        function: Callable[[Any], R],
-        tasks: Iterator[Any],
-        total: int,
-        stage: str,
-        ordered: bool = False,
-        *,
-        is_remote: bool = False,
-    ) -> Iterator[tuple[int, R]]:
-        """Call a function for each of any tasks, and give each result with its task's number."""
 
     def resolve_reductions(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes with values in place of their reductions over whole catalogs."""

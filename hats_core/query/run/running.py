@@ -32,11 +32,12 @@ from hats_core.query.join.pairing import Pairing
 from hats_core.query.optimize import optimize
 from hats_core.query.plan.base import Plan, Request
 from hats_core.query.plan.shape import Shape
-from hats_core.query.plan.tasks import Task
+from hats_core.query.plan.tasks import Task, make_tasks
 from hats_core.query.plan.workspace import Workspace
+from hats_core.query.run.bundles import Bundle, map_in_bundles
 from hats_core.query.run.pieces import Piece, Rest, Runaway, Tally, read_piece, result_table, too_large
 from hats_core.sky.pixels import Pixel, Tiles, merge_ranges
-from hats_core.sky.ranges import WHOLE_SKY, pixel_to_ranges
+from hats_core.sky.ranges import WHOLE_SKY
 
 R = TypeVar("R")
 
@@ -89,38 +90,34 @@ class QueryRun:
     ) -> Iterator[tuple[Pixel, R]]:
         """Call a function for each partition of a prepared plan that touches the requested ranges."""
         tiles = plan.tiles_in(request.ranges)
+        report = self.progress if self.progress and len(tiles) else lambda event: None
+        report(ProgressEvent(stage, 0, len(tiles)))
+        with closing(self._map_tiles(function, plan, tiles, request, ordered)) as results:  # type: ignore[type-var]
+            for done, (number, result) in enumerate(results, start=1):
+                report(ProgressEvent(stage, done, len(tiles)))
+                yield tiles[number], result
+
+    def _map_tiles(
+        self, function: Callable[[Task], R], plan: Plan, tiles: Tiles, request: Request, ordered: bool
+    ) -> Iterator[tuple[int, R]]:
+        executor = self.executor
+        if not isinstance(executor, ThreadExecutor):
+            whole = Bundle(self._optimize(plan, tiles), tiles, request, self.workspace)
+            return map_in_bundles(executor, function, whole, ordered=ordered)
         tasks = self.tasks(plan, tiles, request)
-        for number, result in self.map(function, tasks, len(tiles), stage, ordered, is_remote=plan.is_remote):
-            yield tiles[number], result
+        if not plan.is_remote:
+            return executor.map(function, tasks, ordered=ordered)
+        allowance = min(self.workspace.hold_bytes * executor.workers // TASKS_AT_ONCE, _EARLY_BYTES)
+        return executor.map_reading_ahead(function, tasks, allowance=allowance, ordered=ordered)
 
     def tasks(self, plan: Plan, tiles: Tiles, request: Request) -> Iterator[Task]:
-        plan = optimize(plan, merge_ranges(tiles.ranges)).plan
-        self.workspace.partitions = max(self.workspace.partitions, len(tiles))
-        for tile in tiles:
-            yield Task(plan, tile, replace(request, ranges=pixel_to_ranges(tile)), self.workspace)
+        """One for each of some tiles of a prepared plan."""
+        return make_tasks(self._optimize(plan, tiles), tiles, request, self.workspace)
 
-    def map(
-        self,
-        function: Callable[[Any], R],
-        tasks: Iterator[Any],
-        total: int,
-        stage: str,
-        ordered: bool = False,
-        *,
-        is_remote: bool = False,
-    ) -> Iterator[tuple[int, R]]:
-        """Like `run_stage`, for tasks that are made only as they are needed."""
-        report = self.progress if self.progress and total else lambda event: None
-        report(ProgressEvent(stage, 0, total))
-        map_tasks = self.executor.map
-        if is_remote and isinstance(self.executor, ThreadExecutor):
-            workers = self.executor.workers
-            allowance = min(self.workspace.hold_bytes * workers // TASKS_AT_ONCE, _EARLY_BYTES)
-            map_tasks = partial(self.executor.map_reading_ahead, allowance=allowance)
-        with closing(map_tasks(function, tasks, ordered=ordered)) as results:  # type: ignore[type-var]
-            for done, result in enumerate(results, start=1):
-                report(ProgressEvent(stage, done, total))
-                yield result
+    def _optimize(self, plan: Plan, tiles: Tiles) -> Plan:
+        """The plan for a pass over these tiles, of whose number the workspace takes note."""
+        self.workspace.partitions = max(self.workspace.partitions, len(tiles))
+        return optimize(plan, merge_ranges(tiles.ranges)).plan
 
     def resolve_reductions(self, nodes: Sequence[Node]) -> list[Node]:
         return resolve_reductions(nodes, self)
