@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import pickle
 import sys
 import threading
 import warnings
@@ -13,8 +12,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from pickle import Pickler
 from types import ModuleType
 from typing import Any
+
+import pyarrow as pa
 
 from hats_core._version import __version__
 from hats_core.errors import HatsError, HatsWarning, NotFoundError, StorageError
@@ -127,12 +129,11 @@ class Parcel:
 
 def pickled_bytes(result: Any) -> float:
     """What sending a result takes, found without copying its arrays; infinite if plain pickle cannot."""
-    buffers: list[pickle.PickleBuffer] = []
     try:
-        nbytes = len(pickle.dumps(result, 5, buffer_callback=buffers.append))
+        Pickler(counter := pa.MockOutputStream(), 5).dump(result)
     except Exception:  # whatever a user's object raises
         return math.inf
-    return nbytes + sum(memoryview(buffer).nbytes for buffer in buffers)
+    return counter.size()
 
 
 def cannot_send(scheduler: str, cause: BaseException) -> HatsError:
