@@ -116,7 +116,7 @@ job = together(
         type=click.IntRange(-7, 22),
         metavar="N",
         callback=_compression,
-        help="Of zstd.  [default: 1]",
+        help="Use zstd at this level for every column.  [default: level 1, or LZ4]",
     ),
     click.option(
         "--resume/--no-resume", default=True, help="Keep what an unfinished run left.  [default: resume]"

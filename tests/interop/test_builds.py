@@ -1,12 +1,13 @@
 """The reference reads the catalogs that we build, and we tile as it does."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from hats_core.table import open_table
 from hats_import import AssociationArguments, ConversionArguments, pipeline
-from tests.support.catalogs import at, imported, leaves
-from tests.support.surveys import saved, survey, vectors, with_light_curves
+from tests.support.catalogs import at, imported, in_sky_order, leaves
+from tests.support.surveys import crowded_field, saved, survey, vectors, with_light_curves
 
 pytestmark = pytest.mark.interop
 
@@ -98,6 +99,25 @@ def test_lsdb_validates_and_searches_every_layout(reference, tmp_path):
         assert found[name] == expected | {"mapped": name == "bare" or 3000}, name
     assert (found["title"], found["largest_id"]) == (title, 2999)
     assert found["rows_by_tile"] == [len(rows) for rows in leaves(paths["extras"]).values()]
+
+
+def test_lsdb_reads_a_leaf_that_is_large_enough_for_lz4(reference, tmp_path):
+    table = in_sky_order(crowded_field(80_000))
+    path = imported(table.drop_columns("_healpix_29"), tmp_path / "field")
+    group = pq.read_metadata(path / "dataset/_metadata").row_group(0)
+    assert {group.column(number).compression for number in range(group.num_columns)} == {"LZ4", "ZSTD"}
+    found = reference(
+        """
+        import lsdb
+        from hats.io.validation import is_valid_catalog
+
+        rows = lsdb.open_catalog(path).compute()
+        result = [is_valid_catalog(path, strict=True), rows["ra"].tolist(), rows["lc.t"].tolist()]
+        """,
+        path=path,
+    )
+    times = [time for row in table["lc"].to_pylist() if row for time in row["t"]]
+    assert found == [True, table["ra"].to_pylist(), times]
 
 
 def test_the_reference_reads_a_map_a_converted_tree_and_a_retiled_association(reference, shared, tmp_path):

@@ -46,6 +46,17 @@ def with_light_curves(table, seed=0):
     return table.append_column("lc", pa.StructArray.from_arrays(lists, list(fields), mask=missing))
 
 
+def crowded_field(rows, seed=0, first_id=0):
+    """Light curves around (45, 40), in one tile. zstd shrinks the rounded `lc.flux`, and not `lc.t`."""
+    table = with_light_curves(survey(rows, seed, ((45, 40, 1),), halo=0, first_id=first_id))
+    curves = table["lc"].combine_chunks()
+    times = curves.field("t")
+    flux = np.random.default_rng(seed).normal(20, 1, len(times.values)).round(2)
+    lists = [times, pa.ListArray.from_arrays(times.offsets, flux)]
+    curves = pa.StructArray.from_arrays(lists, ["t", "flux"], mask=curves.is_null())
+    return table.drop_columns("lc").append_column("lc", curves)
+
+
 def keys_of(table):
     return hpgeom.angle_to_pixel(2**29, table["ra"].to_numpy(), table["dec"].to_numpy())
 
