@@ -28,11 +28,13 @@ def measure_shares(job: dict[str, str]) -> tuple[float, float, float]:
         script = (PYTHON, SCRIPTS / "shares.py", json.dumps(job))
         output = measured(*profiler, "--rate", _SAMPLES_PER_SECOND, "--output", samples.name, "--", *script)
         stacks = [line.rpartition(" ") for line in samples]
-    seconds, driver = next(json.loads(line) for line in output.output.splitlines() if line.startswith("["))
+    runs, seconds, driver = next(
+        json.loads(line) for line in output.output.splitlines() if line.startswith("[")
+    )
     held = sum(
         int(count) for stack, _, count in stacks if "threading.py" in stack and "importlib" not in stack
     )
-    return seconds, driver / seconds, held / _SAMPLES_PER_SECOND / seconds
+    return seconds / runs, driver / seconds, held / _SAMPLES_PER_SECOND / seconds
 
 
 def compare(inputs: Path, survey: Path, other: Path, output: Path, names: list[str]) -> None:

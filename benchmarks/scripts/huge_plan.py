@@ -74,8 +74,11 @@ with open_transaction(Location.of(folder / "sky")) as transaction:
         destination.add(leaf.path)
     finish_table(destination, Draft(properties, table.schema, leaves, FINE, sky_map), Extras())
     transaction.end_step(VersionStep("import"))
+    committing = time.perf_counter()
     transaction.commit([])
 size = (folder / "sky/dataset/_metadata").stat().st_size
-steps.append(("finishing", time.perf_counter() - began, f"`_metadata` of {size / 1e6:.0f} MB"))
+ended = time.perf_counter()
+steps.append(("finishing", ended - began, f"`_metadata` of {size / 1e6:.0f} MB"))
+steps.append(("of that, the commit", ended - committing, "every leaf is synced"))
 shutil.rmtree(folder)
 print(json.dumps(steps))

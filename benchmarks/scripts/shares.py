@@ -1,4 +1,4 @@
-"""Run one job on one worker. Prints JSON: its processor seconds, and those of the thread that drives it."""
+"""Run a job on one worker. Prints JSON: the runs, their processor seconds, and the driving thread's."""
 
 import json
 import sys
@@ -11,12 +11,13 @@ from hats_import import ImportArguments, pipeline
 job = json.loads(sys.argv[1])
 FOUR = ["id", "ra", "dec", "mag_0"]
 OPTIONS = {"workers": 1, "progress_bar": False}
+LEAST_SECONDS = 20  # a shorter job is repeated, or the profiler would have too few samples
 
 
 def ingest() -> None:
     output = Path(job["output"])
     names = {"input_path": job["inputs"], "output_path": output.parent, "output_artifact_name": output.name}
-    pipeline(ImportArguments(**names, **OPTIONS))
+    pipeline(ImportArguments(**names, **OPTIONS, overwrite=True))
 
 
 def pairs() -> None:
@@ -30,6 +31,8 @@ def reduce() -> None:
 
 # Loading the libraries takes no longer for a larger job.
 hats_core.open_catalog(job["survey"]).head(1)
-began = time.process_time(), time.thread_time()
-{"ingest": ingest, "pairs": pairs, "reduce": reduce}[job["name"]]()
-print(json.dumps([time.process_time() - began[0], time.thread_time() - began[1]]))
+runs, began, driver_began = 0, time.process_time(), time.thread_time()
+while (seconds := time.process_time() - began) < LEAST_SECONDS:
+    {"ingest": ingest, "pairs": pairs, "reduce": reduce}[job["name"]]()
+    runs += 1
+print(json.dumps([runs, seconds, time.thread_time() - driver_began]))
