@@ -102,7 +102,7 @@ def run(setting: Setting) -> None:
             f"{megabytes(ours.peak_bytes)}, against {megabytes(theirs.peak_bytes)}",
             f"{megabytes(size)}, {size / _dataset_bytes(their_path) - 1:+.1%}",
         )
-    if setting.wants("floor"):
-        command = (PYTHON, SCRIPTS / "floor.py", setting.inputs("parquet"), machine_cores())
+    for workload in ("parquet", "csv") if setting.wants("floor") else ():
+        command = (PYTHON, SCRIPTS / "floor.py", setting.inputs(workload), machine_cores())
         floor = median([measured(*command) for _ in range(setting.repeats)])
-        print(f"\nDecoding `parquet` and encoding it again, with no sort: {duration(floor.seconds)}.")
+        print(f"\nDecoding `{workload}` and encoding it again, with no sort: {duration(floor.seconds)}.")

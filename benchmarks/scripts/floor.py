@@ -1,19 +1,24 @@
-"""Decode a folder of Parquet files and encode each again, with no sort and no disk."""
+"""Have pyarrow decode a folder of Parquet or CSV files and encode each again, with no sort and no disk."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 
 def recode(path: Path) -> None:
-    file = pq.ParquetFile(path)
-    options = {"compression": "zstd", "compression_level": 1, "use_dictionary": False}
-    with pq.ParquetWriter(pa.MockOutputStream(), file.schema_arrow, **options) as writer:
-        for group in range(file.num_row_groups):
-            writer.write_table(file.read_row_group(group, use_threads=False))
+    if path.suffix == ".csv":
+        batches = arrow_csv.open_csv(path, arrow_csv.ReadOptions(use_threads=False))
+        schema = batches.schema
+    else:
+        file = pq.ParquetFile(path)
+        schema, batches = file.schema_arrow, file.iter_batches(use_threads=False)
+    with pq.ParquetWriter(pa.MockOutputStream(), schema, compression="lz4", use_dictionary=False) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
 
 
 with ThreadPoolExecutor(int(sys.argv[2])) as pool:
