@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from pathlib import Path
 
 import hats_core
 from hats_import import ImportArguments, pipeline
@@ -15,9 +14,8 @@ LEAST_SECONDS = 20  # a shorter job is repeated, or the profiler would have too 
 
 
 def ingest() -> None:
-    output = Path(job["output"])
-    names = {"input_path": job["inputs"], "output_path": output.parent, "output_artifact_name": output.name}
-    pipeline(ImportArguments(**names, **OPTIONS, overwrite=True))
+    place = {"output_path": job["output"], "output_artifact_name": f"run_{runs}"}
+    pipeline(ImportArguments(input_path=job["inputs"], **place, **OPTIONS))
 
 
 def pairs() -> None:
